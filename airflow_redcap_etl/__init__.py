@@ -1,0 +1,1 @@
+"""Run health-data ETL config files unchanged, as Airflow DAGs or from the shell."""

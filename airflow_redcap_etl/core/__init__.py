@@ -1,0 +1,1 @@
+"""What every layer shares: processes, steps, runs, tables and errors. No I/O."""

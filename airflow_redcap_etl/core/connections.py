@@ -1,0 +1,63 @@
+"""Where a database or a REDCap project is, and how ``airflow://`` names are looked up."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+AIRFLOW_SCHEME = "airflow://"
+
+
+@dataclass(frozen=True)
+class Tls:
+    required: bool = False  # False leaves the choice to the URL, the connection or the driver
+    verify: bool = False  # the certificate and the host name
+    ca_file: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Address:
+    """A database, however the config spelled it."""
+
+    kind: str  # postgresql, mysql, sqlserver, sqlite, csv or airflow
+    database: str  # its name, its absolute path, or the Airflow connection's id
+    host: str = ""
+    port: int | None = None
+    user: str = ""
+    password: str = field(default="", repr=False)
+    schema: str = ""
+    options: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # a URL's query
+    tls: Tls = Tls()
+
+    def __str__(self) -> str:
+        if self.kind == "airflow":
+            return AIRFLOW_SCHEME + self.database
+        if not self.host:
+            return f"{self.kind}:{self.database}"
+        port = f":{self.port}" if self.port else ""
+        return f"{self.kind}://{self.host}{port}/{self.database}"
+
+
+@dataclass(frozen=True)
+class HookedDatabase:
+    """A database reached through its Airflow provider's hook."""
+
+    address: Address  # of the real kind; a SQLite file is opened by its path alone
+    connect: Callable[[], Any]  # a new DB-API connection
+    driver: str  # SQLAlchemy's name for that connection's driver, such as "mysqldb"
+
+
+@dataclass(frozen=True)
+class RedcapEndpoint:
+    url: str  # or airflow://<conn_id>, until it is looked up
+    token: str = field(repr=False)
+    verify: bool = True
+    ca_file: Path | None = None
+
+
+class Connections(Protocol):
+    """Looks up Airflow connections, so that the layers below need not import Airflow."""
+
+    def database(self, conn_id: str) -> HookedDatabase: ...
+
+    def redcap(self, conn_id: str) -> RedcapEndpoint: ...

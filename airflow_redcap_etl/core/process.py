@@ -1,0 +1,86 @@
+"""A process: the graph of steps that a config compiles to."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import ClassVar
+
+from airflow_redcap_etl.core.errors import EtlError, Problem
+from airflow_redcap_etl.core.run import Result, Run
+from airflow_redcap_etl.core.settings import Settings
+from airflow_redcap_etl.core.status import Status
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step(ABC):
+    """One Airflow task. Dots in its id nest it in groups."""
+
+    id: str
+    after: tuple[str, ...] = ()
+
+    kind: ClassVar[str]
+    retryable: ClassVar[bool] = True
+    may_wait: ClassVar[bool] = False  # raises BusyError until its turn comes
+    is_final: ClassVar[bool] = False  # runs last whatever happened, and cannot hide a failure
+
+    @abstractmethod
+    def run(self, run: Run) -> Result:
+        """Do the work. The final step's ``rows``, a count per table, is the run's summary."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MappedStep(Step):
+    """A step that runs once per batch, where an earlier step decides how many there are."""
+
+    planned_by: str
+    max_parallel: int = 1
+
+    def batches(self, planned: Result) -> list[int]:
+        """The batch numbers, of which there is at least one, from that earlier step's result."""
+        return list(range(planned["batches"][self.id]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Process:
+    """A format subclasses this to answer the commands that apply to it."""
+
+    id: str
+    path: Path
+    settings: Settings
+    steps: tuple[Step, ...] = field(repr=False)  # each after those it depends on
+    includes: tuple[Path, ...] = ()  # configs that are part of this one
+    warnings: tuple[Problem, ...] = ()
+
+    format: ClassVar[str]
+    options: ClassVar[tuple[str, ...]] = ()  # the fields of RunOptions that it honours
+
+    def check_files(self) -> Iterator[Problem]:
+        """Problems in the files that steps read when they run. Offline."""
+        return iter(())
+
+    def check_services(self, run: Run) -> Iterator[Problem]:
+        """Problems with connections, rights and the source's design. Changes nothing."""
+        return iter(())
+
+    def unfinished_run(self, run: Run) -> str | None:
+        """The id of the run that ``--resume`` would continue."""
+        return None
+
+    def status(self, run: Run) -> list[Status]:
+        """What each destination has stored about this process."""
+        raise self._unsupported("status")
+
+    def set_cutoff(self, run: Run, cutoff: datetime) -> None:
+        raise self._unsupported("state set")
+
+    def reset_state(self, run: Run) -> None:
+        raise self._unsupported("state reset")
+
+    def verify(self, run: Run) -> list[str]:
+        """How the live tables differ from the source, a line per difference. Changes nothing."""
+        raise self._unsupported("verify")
+
+    def _unsupported(self, command: str) -> EtlError:
+        return EtlError(f"'{command}' does not apply to {self.format} processes.")

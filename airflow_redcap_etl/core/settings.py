@@ -1,0 +1,26 @@
+"""Settings from ``redcap-etl.yaml`` that apply to every format. A format subclasses them."""
+
+from datetime import datetime, timedelta
+from typing import Annotated, Any
+
+import msgspec
+
+Count = Annotated[int, msgspec.Meta(ge=1)]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    dag_id: str | None = None
+    enabled: bool | None = None  # None: unless another config includes this one
+    schedule: str | None = None
+    start_date: datetime | None = None
+    timezone: str = "UTC"  # of the schedule, and of times given without an offset
+    tags: tuple[str, ...] = ()
+    owner: str | None = None
+    pool: str | None = None
+    queue: str | None = None
+    retries: Annotated[int, msgspec.Meta(ge=0)] = 2
+    timeout: timedelta | None = None  # per step
+    overrides: dict[str, Any] = {}  # the format's own keys
+
+    def __repr__(self) -> str:  # overrides may hold passwords
+        return f"{type(self).__name__}(...)"

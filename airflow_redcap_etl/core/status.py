@@ -1,0 +1,43 @@
+"""What a destination remembers about a process."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+Outcome = Literal["running", "success", "failed", "superseded"]
+
+
+class RunRecord(Struct, frozen=True, kw_only=True):
+    run_id: str
+    trigger: str
+    outcome: Outcome
+    started_at: datetime
+    finished_at: datetime | None = None
+    previous_cutoff: datetime | None = None
+    new_cutoff: datetime
+    mode: str | None = None  # full, incremental, backfill or records
+    reason: str | None = None  # why that mode
+    config_hash: str | None = None
+    dictionary_hash: str | None = None
+    version: str
+    rows: dict[str, int] = {}  # written by this run, per table
+    rejects: int = 0
+    schema_changes: list[str] = []
+    error: str | None = None
+
+
+class RejectCount(Struct, frozen=True):
+    table: str
+    field: str
+    reason: str
+    count: int
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    destination: str
+    cutoff: datetime | None = None
+    last_full_load: datetime | None = None
+    rows: dict[str, int] = {}  # in each table after the last load
+    rejects: list[RejectCount] = []
+    runs: list[RunRecord] = []  # newest first

@@ -1,0 +1,1 @@
+"""One package per config format, each compiling its files to a ``Process``."""

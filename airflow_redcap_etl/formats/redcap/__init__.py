@@ -1,0 +1,1 @@
+"""REDCap-ETL tasks and workflows."""
