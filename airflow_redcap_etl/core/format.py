@@ -1,0 +1,23 @@
+"""What the catalog needs to know about a family of config files."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from airflow_redcap_etl.core.process import Process
+from airflow_redcap_etl.core.settings import Settings
+
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format(Generic[S]):
+    name: str
+    settings: type[S]
+    # Takes any file or folder. It is cheap, never raises, and says yes to a broken config too.
+    recognises: Callable[[Path], bool]
+    # Takes the config, the process's id and its settings. Raises ConfigError.
+    compile: Callable[[Path, str, S], Process]
+    # The configs that a broken one names, which are not to be taken for processes of their own.
+    includes: Callable[[Path], Iterable[Path]] = lambda path: ()

@@ -1,0 +1,36 @@
+"""Reads the text files that users write: configs, rules, SQL and settings."""
+
+from pathlib import Path
+
+from airflow_redcap_etl.core.errors import ConfigError, Problem
+
+MAX_MEGABYTES = 8
+MAX_BYTES = MAX_MEGABYTES * 1024 * 1024
+
+
+def read_text(path: Path) -> str:
+    """The file's UTF-8 text, without a byte order mark and with every line ending as LF."""
+
+    def error(cause: str, fix: str, line: int | None = None) -> ConfigError:
+        return ConfigError(Problem(cause, fix, path, line))
+
+    try:
+        if path.exists() and not path.is_file():  # opening a pipe would wait for ever
+            raise error("This is not a regular file.", "Give the path of a text file.")
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        raise error("The file does not exist.", "Create it, or correct its path.") from None
+    except OSError as problem:
+        cause = f"The file cannot be read: {problem.strerror}."
+        raise error(cause, "Check its path and permissions.") from None
+    if len(data) > MAX_BYTES:
+        raise error(f"The file is over the limit of {MAX_MEGABYTES} MB.", "Is it the right one?")
+    if b"\0" in data:
+        raise error("The file is UTF-16 or binary.", "Save it as UTF-8 text.")
+    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as problem:
+        line = problem.object.count(b"\n", 0, problem.start) + 1
+        raise error("This line is not UTF-8.", "Save the file as UTF-8 text.", line) from None
