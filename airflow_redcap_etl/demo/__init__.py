@@ -1,0 +1,1 @@
+"""A sample study, and a small REDCap export server to serve it."""

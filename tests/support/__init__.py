@@ -1,0 +1,1 @@
+"""What tests share: REDCap and database servers, small projects and configs."""
