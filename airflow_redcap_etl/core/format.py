@@ -14,6 +14,7 @@ S = TypeVar("S", bound=Settings)
 @dataclass(frozen=True, kw_only=True)
 class Format(Generic[S]):
     name: str
+    files: str  # what its configs look like, for a user who gave something else
     settings: type[S]
     # Takes any file or folder. It is cheap, never raises, and says yes to a broken config too.
     recognises: Callable[[Path], bool]

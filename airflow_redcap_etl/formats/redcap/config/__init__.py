@@ -1,5 +1,18 @@
 """REDCap-ETL's task and workflow files, INI and JSON."""
 
 from airflow_redcap_etl.formats.redcap.config.model import Autogen, TaskConfig, TextSource, Workflow
+from airflow_redcap_etl.formats.redcap.config.workflow import (
+    included_files,
+    read_workflow,
+    recognises,
+)
 
-__all__ = ["Autogen", "TaskConfig", "TextSource", "Workflow"]
+__all__ = [
+    "Autogen",
+    "TaskConfig",
+    "TextSource",
+    "Workflow",
+    "included_files",
+    "read_workflow",
+    "recognises",
+]

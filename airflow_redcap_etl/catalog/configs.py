@@ -1,0 +1,152 @@
+"""Finds configs, and gives each its settings and its id."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from airflow_redcap_etl.catalog.formats import FORMATS, format_of
+from airflow_redcap_etl.catalog.settings import (
+    MAX_ID_LENGTH,
+    build_settings,
+    given_settings,
+    setting_types,
+)
+from airflow_redcap_etl.catalog.settings_file import (
+    FILE_NAME,
+    Entry,
+    SettingsFile,
+    read_settings_file,
+)
+from airflow_redcap_etl.core.errors import ConfigError, EtlError, Problem, explain
+from airflow_redcap_etl.core.format import Format
+from airflow_redcap_etl.core.process import Process
+from airflow_redcap_etl.core.settings import Settings
+from airflow_redcap_etl.files import read_text
+
+_SKIPPED_FOLDERS = ("__pycache__", "node_modules")
+
+
+def locate(path: str | os.PathLike[str]) -> Path:
+    """One spelling per config. A linked file stays where its link is, as its relative paths do."""
+    path = Path(path)
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+
+
+def walk(path: Path, broken: dict[Path, ConfigError], seen: set[Path]) -> Iterator[Path]:
+    """Every file and folder that might be a config. A folder that is one is not entered."""
+    if path in seen:
+        return
+    seen.add(path)
+    if format_of(path):
+        yield path
+        return
+    try:
+        with os.scandir(path) as listing:
+            children = sorted(listing, key=lambda child: child.name)
+    except OSError as error:
+        cause = f"The folder cannot be read: {error.strerror}."
+        broken[path] = ConfigError(Problem(cause, "Check its permissions.", path))
+        return
+    for child in children:
+        if child.name.startswith(".") or child.name in (FILE_NAME, *_SKIPPED_FOLDERS):
+            continue
+        if os.path.isdir(child):  # noqa: PTH112 (unlike the entry's own test, it never raises)
+            yield from walk(Path(child).resolve(), broken, seen)
+        else:
+            yield path / child.name
+
+
+def require_format(path: Path) -> Format[Any]:
+    """The format of a path that the user named."""
+    if format := format_of(path):
+        return format
+    if not path.is_dir():
+        read_text(path)  # says if it is missing or unreadable
+    fix = f"Give {'; or '.join(format.files for format in FORMATS)}."
+    raise ConfigError(Problem("This is not a config of a known format.", fix, path))
+
+
+class SettingsFiles:
+    """Finds the nearest settings file, and reads each only once."""
+
+    def __init__(self) -> None:
+        self._nearest: dict[Path, SettingsFile | ConfigError | None] = {}
+
+    def nearest(self, folder: Path) -> SettingsFile | ConfigError | None:
+        if folder not in self._nearest:
+            try:
+                self._nearest[folder] = self._find(folder)
+            except ConfigError as error:
+                self._nearest[folder] = error
+        return self._nearest[folder]
+
+    def _find(self, folder: Path) -> SettingsFile | ConfigError | None:
+        path = folder / FILE_NAME
+        if os.path.lexists(path):
+            return read_settings_file(path)
+        if os.path.lexists(misnamed := path.with_suffix(".yml")):
+            raise ConfigError(Problem("This would be ignored.", f"Name it {FILE_NAME}.", misnamed))
+        return None if folder == folder.parent else self.nearest(folder.parent)
+
+    def config(self, path: Path) -> "Config":
+        is_folder = path.is_dir()
+        file = self.nearest(path if is_folder else path.parent)
+        if isinstance(file, ConfigError):
+            raise file
+        return Config(path, is_folder, file, file.entries_for(path) if file else [])
+
+
+@dataclass(frozen=True)
+class Config:
+    """A path and the settings written for it. Nothing of the config itself is read yet."""
+
+    path: Path
+    is_folder: bool
+    settings_file: SettingsFile | None
+    entries: list[Entry]
+
+    @property
+    def id(self) -> str:
+        named = [entry.settings["dag_id"] for entry in self.entries if "dag_id" in entry.settings]
+        return str(named[-1].value) if named and named[-1].value else self._default_id()
+
+    def _default_id(self) -> str:
+        folders = self.settings_file.below(self.path)[:-1] if self.settings_file else ()
+        name = self.path.name if self.is_folder else self.path.stem
+        return re.sub(r"[^\w.-]+|(?<=\.)\.", "_", ".".join((*folders, name)))
+
+    def settings(self, format: Format[Any], given: Mapping[str, Any]) -> Settings:
+        own = setting_types(format.settings)
+        written = [
+            setting
+            for entry in self.entries
+            for name, setting in entry.settings.items()
+            if name in own or not self._is_for_another_format(name, entry)
+        ]
+        settings: Settings = build_settings(format.settings, [*written, *given_settings(given)])
+        return settings
+
+    def _is_for_another_format(self, name: str, entry: Entry) -> bool:
+        owners = [format for format in FORMATS if name in setting_types(format.settings)]
+        if not owners or entry.glob is None or not self.settings_file:
+            return bool(owners)
+        file = self.settings_file
+        paths = walk(file.path.parent, {}, set())
+        return any(entry.matches(file.below(path)) and format_of(path) in owners for path in paths)
+
+    def compile(self, format: Format[Any], settings: Settings) -> Process:
+        """Whatever goes wrong becomes a ConfigError, so that one config cannot hide the others."""
+        process_id = settings.dag_id or self._default_id()
+        if len(process_id) > MAX_ID_LENGTH:
+            cause = f"Its id is over {MAX_ID_LENGTH} characters long."
+            raise ConfigError(Problem(cause, "Give it a shorter dag_id.", self.path))
+        try:
+            return format.compile(self.path, process_id, settings)
+        except ConfigError:
+            raise
+        except Exception as error:
+            fix = "" if isinstance(error, EtlError) else "Look for stray characters in the file."
+            raise ConfigError(Problem(explain(error), fix, self.path)) from None

@@ -1,0 +1,132 @@
+"""The processes under a path."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from airflow_redcap_etl.catalog.configs import Config, SettingsFiles, locate, require_format, walk
+from airflow_redcap_etl.catalog.formats import format_of
+from airflow_redcap_etl.catalog.settings_file import FILE_NAME, SettingsFile
+from airflow_redcap_etl.core.errors import ConfigError, Problem
+from airflow_redcap_etl.core.process import Process
+
+
+@dataclass(frozen=True)
+class Catalog:
+    processes: list[Process] = field(default_factory=list)
+    broken: dict[Path, ConfigError] = field(default_factory=dict)  # configs and settings files
+    warnings: list[Problem] = field(default_factory=list)  # that belong to no one process
+
+
+def load_process(path: str | os.PathLike[str], settings: Mapping[str, Any] = {}) -> Process:
+    """Compile one config, enabled or not. ``settings`` win over those in the settings file."""
+    path = locate(path)
+    format = require_format(path)
+    config = SettingsFiles().config(path)
+    return config.compile(format, config.settings(format, settings))
+
+
+def discover(path: str | os.PathLike[str], only_id: str | None = None) -> Catalog:
+    """Compile the configs at or under a path. With ``only_id``, other configs are not opened."""
+    root, catalog, files = locate(path), Catalog(), SettingsFiles()
+    configs = list(_configs(root, files, catalog))
+    if only_id is not None:
+        wanted = [config for config in configs if config.id == only_id and format_of(config.path)]
+        if len(wanted) < 2:  # otherwise only the others can tell whether it is a clash
+            configs = wanted
+    processes = _compile_all(configs, catalog)
+    catalog.processes.extend(
+        process for process in _without_clashes(processes, catalog) if only_id in (None, process.id)
+    )
+    if only_id is None:
+        catalog.warnings.extend(_unused_entries(root, configs))
+    return catalog
+
+
+def _configs(root: Path, files: SettingsFiles, catalog: Catalog) -> Iterator[Config]:
+    if not root.is_dir():
+        try:
+            require_format(root)
+        except ConfigError as error:
+            catalog.broken[root] = error
+            return
+    for path in walk(root, catalog.broken, set()):
+        try:
+            yield files.config(path)
+        except ConfigError as error:  # of the settings file, so reported once and under its name
+            catalog.broken[error.problems[0].file or path] = error
+
+
+def _compile_all(configs: list[Config], catalog: Catalog) -> list[Process]:
+    processes: list[Process] = []
+    broken: dict[Path, ConfigError] = {}
+    included: set[Path] = set()
+    enabled: set[Path] = set()
+    for config in configs:
+        path = config.path
+        if not (format := format_of(path)):
+            continue
+        process = None
+        try:
+            settings = config.settings(format, {})
+            if settings.enabled:
+                enabled.add(path)
+            if settings.enabled is not False:
+                process = config.compile(format, settings)
+                processes.append(process)
+        except ConfigError as error:
+            broken[path] = error
+        includes = process.includes if process else format.includes(path)
+        # One that is only part of itself must still be reported.
+        included |= {file.resolve() for file in includes if file.resolve() != path.resolve()}
+
+    def stands_alone(path: Path) -> bool:
+        return not included or path in enabled or path.resolve() not in included
+
+    kept = [process for process in processes if stands_alone(process.path)]
+    reported = {path: error for path, error in broken.items() if stands_alone(path)}
+    used = {file.resolve() for process in processes for file in process.includes}
+    explained = {problem.file for error in reported.values() for problem in error.problems}
+    for path, error in broken.items():  # files that include each other would otherwise vanish
+        if path.resolve() not in used | explained and _includes_something(path):
+            reported[path] = error
+    catalog.broken.update(reported)
+    return kept
+
+
+def _includes_something(path: Path) -> bool:
+    format = format_of(path)
+    return format is not None and any(format.includes(path))
+
+
+def _without_clashes(processes: list[Process], catalog: Catalog) -> Iterator[Process]:
+    by_id: dict[str, list[Process]] = defaultdict(list)
+    for process in processes:
+        by_id[process.id].append(process)
+    for process in processes:
+        others = [other.path for other in by_id[process.id] if other is not process]
+        if not others:
+            yield process
+            continue
+        cause = f"Its id, '{process.id}', is also that of {others[0]}."
+        fix = (
+            f"Rename one, or set dag_id. A {FILE_NAME} above both puts their folders in their ids."
+        )
+        catalog.broken[process.path] = ConfigError(Problem(cause, fix, process.path))
+
+
+def _unused_entries(root: Path, configs: list[Config]) -> Iterator[Problem]:
+    used = {id(entry) for config in configs for entry in config.entries}
+    files: dict[Path, SettingsFile] = {
+        config.settings_file.path: config.settings_file
+        for config in configs
+        if config.settings_file
+    }
+    for path, file in files.items():
+        for entry in file.entries:
+            if entry.glob and id(entry) not in used and path.is_relative_to(root):
+                fix = "Globs are relative to this file, and only ** crosses folders."
+                yield Problem("This matches no config.", fix, path, entry.line, entry.glob, True)

@@ -1,0 +1,13 @@
+"""The formats that the catalog knows. The first to recognise a path takes it."""
+
+from pathlib import Path
+from typing import Any
+
+from airflow_redcap_etl.core.format import Format
+from airflow_redcap_etl.formats.redcap.format import REDCAP
+
+FORMATS: list[Format[Any]] = [REDCAP]
+
+
+def format_of(path: Path) -> Format[Any] | None:
+    return next((format for format in FORMATS if format.recognises(path)), None)
