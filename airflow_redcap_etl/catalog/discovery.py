@@ -29,7 +29,9 @@ def load_process(path: str | os.PathLike[str], settings: Mapping[str, Any] = {})
     return config.compile(format, config.settings(format, settings))
 
 
-def discover(path: str | os.PathLike[str], only_id: str | None = None) -> Catalog:
+def discover(
+    path: str | os.PathLike[str], only_id: str | None = None, settings: Mapping[str, Any] = {}
+) -> Catalog:
     """Compile the configs at or under a path. With ``only_id``, other configs are not opened."""
     root, catalog, files = locate(path), Catalog(), SettingsFiles()
     configs = list(_configs(root, files, catalog))
@@ -37,7 +39,7 @@ def discover(path: str | os.PathLike[str], only_id: str | None = None) -> Catalo
         wanted = [config for config in configs if config.id == only_id and format_of(config.path)]
         if len(wanted) < 2:  # otherwise only the others can tell whether it is a clash
             configs = wanted
-    processes = _compile_all(configs, catalog)
+    processes = _compile_all(configs, settings, catalog)
     catalog.processes.extend(
         process for process in _without_clashes(processes, catalog) if only_id in (None, process.id)
     )
@@ -60,7 +62,9 @@ def _configs(root: Path, files: SettingsFiles, catalog: Catalog) -> Iterator[Con
             catalog.broken[error.problems[0].file or path] = error
 
 
-def _compile_all(configs: list[Config], catalog: Catalog) -> list[Process]:
+def _compile_all(
+    configs: list[Config], given: Mapping[str, Any], catalog: Catalog
+) -> list[Process]:
     processes: list[Process] = []
     broken: dict[Path, ConfigError] = {}
     included: set[Path] = set()
@@ -71,7 +75,7 @@ def _compile_all(configs: list[Config], catalog: Catalog) -> list[Process]:
             continue
         process = None
         try:
-            settings = config.settings(format, {})
+            settings = config.settings(format, given)
             if settings.enabled:
                 enabled.add(path)
             if settings.enabled is not False:

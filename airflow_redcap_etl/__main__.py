@@ -1,0 +1,3 @@
+from airflow_redcap_etl.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,74 @@
+"""Runs a config from Python, without Airflow."""
+
+import os
+from collections.abc import Iterable, Mapping
+from datetime import date
+from functools import cached_property
+from typing import Any
+
+from airflow_redcap_etl.catalog import load_process
+from airflow_redcap_etl.core.connections import Connections, HookedDatabase, RedcapEndpoint
+from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.run import RunOptions, utc_now
+from airflow_redcap_etl.core.values import parse_time
+from airflow_redcap_etl.runner import OnLog, OnProgress, OptionError, RunResult, run_process
+
+
+class LazyConnections:
+    """Imports Airflow, which takes seconds, only when an ``airflow://`` name is looked up."""
+
+    @cached_property
+    def _airflow(self) -> Connections:
+        from airflow_redcap_etl.hooks.connections import AirflowConnections
+
+        return AirflowConnections()
+
+    def database(self, conn_id: str) -> HookedDatabase:
+        return self._airflow.database(conn_id)
+
+    def redcap(self, conn_id: str) -> RedcapEndpoint:
+        return self._airflow.redcap(conn_id)
+
+
+def run(
+    config: str | os.PathLike[str],
+    on_log: OnLog | None = None,
+    *,
+    on_progress: OnProgress | None = None,
+    settings: Mapping[str, Any] = {},
+    start: date | str | None = None,
+    end: date | str | None = None,
+    records: str | Iterable[str | int] | None = None,
+    only: str | Iterable[str] = (),
+    **flags: bool,
+) -> RunResult:
+    """Run a config and return its outcome, rows per table and messages.
+
+    The options are those of ``redcap-etl run``: ``start`` and ``end`` are ``--from`` and ``--to``,
+    ``settings`` is ``--set``, and ``flags`` are ``full``, ``dry_run`` and the like. A wrong config
+    or option raises ``EtlError``; a failure of the run itself is in the result.
+    """
+    process = load_process(config, settings)
+    try:
+        first, last = (
+            None if moment is None else parse_time(str(moment), process.settings.timezone)
+            for moment in (start, end)
+        )
+    except EtlError as error:
+        raise OptionError(f"--from or --to: {error}") from None
+    options = RunOptions(
+        start=first,
+        end=last or (first and utc_now()),
+        records=() if records is None else _record_ids(records),
+        only=(only,) if isinstance(only, str) else tuple(only),
+        **flags,
+    )
+    return run_process(process, options, LazyConnections(), on_log, on_progress)
+
+
+def _record_ids(records: str | Iterable[str | int]) -> tuple[str, ...]:
+    listed = records.split(",") if isinstance(records, str) else records
+    ids = tuple(dict.fromkeys(filter(None, (str(record).strip() for record in listed))))
+    if not ids:  # as from an empty shell variable; it must not come to mean every record
+        raise OptionError("--records names no record.", "List ids, as in 101,102.")
+    return ids

@@ -1,0 +1,157 @@
+"""The commands that look and change nothing: ``check``, ``plan``, ``rules`` and ``verify``."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Protocol, runtime_checkable
+
+from typer import Option
+
+from airflow_redcap_etl.cli.common import (
+    AnyPath,
+    AsJson,
+    Assignments,
+    ConfigPath,
+    Failed,
+    inquiry,
+    load,
+    load_all,
+)
+from airflow_redcap_etl.cli.output import say, show_frames, show_json
+from airflow_redcap_etl.core.errors import ConfigError, EtlError, Problem, explain
+from airflow_redcap_etl.core.process import MappedStep, Process
+from airflow_redcap_etl.core.run import Run
+from airflow_redcap_etl.runner import OptionError
+
+
+def check(
+    path: AnyPath,
+    offline: Annotated[bool, Option("--offline", help="Try no connections.")] = False,
+    assignments: Assignments = None,
+) -> None:
+    """Validate a config or a folder, then try connections and rights."""
+    catalog = load_all(path, assignments)
+    seen: set[Problem] = set()
+
+    def report(problems: Iterable[Problem]) -> bool:
+        found = list(problems)
+        for problem in found:
+            if problem not in seen:
+                say(f"{'warning' if problem.is_warning else 'error'}: {problem}")
+                seen.add(problem)
+        return all(problem.is_warning for problem in found)
+
+    report(catalog.warnings)
+    for error in catalog.broken.values():
+        report(error.problems)
+    for process in catalog.processes:
+        if report(_problems(process, offline)):
+            say(f"ok: {process.id}")
+    warnings = sum(problem.is_warning for problem in seen)
+    say(f"{_count(len(seen) - warnings, 'error')}, {_count(warnings, 'warning')}.")
+    if len(seen) > warnings:
+        raise Failed
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _problems(process: Process, offline: bool) -> Iterator[Problem]:
+    yield from process.warnings
+    try:
+        yield from process.check_files()
+        if not offline:
+            with inquiry() as run:
+                yield from process.check_services(run)
+    except ConfigError as error:
+        yield from error.problems
+    except Exception as error:  # one process must not keep the others from being checked
+        show_frames(error)
+        yield Problem(explain(error), file=process.path)
+
+
+def plan(config: ConfigPath, as_json: AsJson = False, assignments: Assignments = None) -> None:
+    """Show a config's steps, offline."""
+    process = load(config, assignments)
+    if as_json:
+        steps = [{"id": step.id, "kind": step.kind, "after": step.after} for step in process.steps]
+        show_json({"id": process.id, "format": process.format, "steps": steps})
+        return
+    from rich.console import Console
+    from rich.text import Text
+    from rich.tree import Tree
+
+    groups: dict[tuple[str, ...], Tree] = {(): Tree(Text(f"{process.id} ({process.format})"))}
+    for step in process.steps:
+        *names, name = step.id.split(".")
+        group: tuple[str, ...] = ()
+        for part in names:
+            parent, group = group, (*group, part)
+            if group not in groups:
+                groups[group] = groups[parent].add(Text(part))
+        label = Text(name + ("[batch]" if isinstance(step, MappedStep) else ""))
+        if step.after:
+            label.append(f"  after {', '.join(step.after)}", style="dim")
+        groups[group].add(label)
+    Console().print(groups[()])
+
+
+@runtime_checkable
+class _GeneratesRules(Protocol):
+    def generate_rules(self, run: Run, **autogen: bool | str) -> str: ...
+
+
+def rules(
+    config: ConfigPath,
+    complete: Annotated[
+        bool, Option("-c", "--complete-fields", help="Include form status fields.")
+    ] = False,
+    dag: Annotated[
+        bool, Option("-d", "--dag-fields", help="Include the data access group.")
+    ] = False,
+    file: Annotated[bool, Option("-f", "--file-fields", help="Include file fields.")] = False,
+    survey: Annotated[bool, Option("-s", "--survey-fields", help="Include survey fields.")] = False,
+    notes: Annotated[bool, Option("-n", "--notes-fields", help="Remove notes fields.")] = False,
+    identifiers: Annotated[
+        bool, Option("-i", "--identifier-fields", help="Remove identifier fields.")
+    ] = False,
+    table: Annotated[
+        str | None,
+        Option(
+            "-t",
+            "--table-nonrepeating",
+            metavar="NAME",
+            help="Put all non-repeating forms in this table.",
+        ),
+    ] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Print transformation rules generated from a REDCap project."""
+    if table is not None and not re.fullmatch(r"\w+", table, re.ASCII):
+        raise OptionError("The table's name may hold only letters, digits and underscores.")
+    process = load(config, assignments)
+    if not isinstance(process, _GeneratesRules):
+        raise EtlError(f"'rules' does not apply to {process.format} processes.")
+    autogen: dict[str, bool | str | None] = {
+        "include_complete_fields": complete,
+        "include_dag_fields": dag,
+        "include_file_fields": file,
+        "include_survey_fields": survey,
+        "remove_notes_fields": notes,
+        "remove_identifier_fields": identifiers,
+        "non_repeating_fields_table": table,
+    }
+    with inquiry() as run:
+        text = process.generate_rules(run, **{key: on for key, on in autogen.items() if on})
+    sys.stdout.write(text.rstrip("\n") + "\n")
+
+
+def verify(config: ConfigPath, assignments: Assignments = None) -> None:
+    """Extract everything again and compare it with the live tables."""
+    process = load(config, assignments)
+    with inquiry() as run:
+        differences = process.verify(run)
+    say("\n".join(differences) or "The tables match the source.")
+    if differences:
+        raise Failed

@@ -1,0 +1,62 @@
+"""Arguments and steps that several commands share."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from airflow_redcap_etl.api import LazyConnections
+from airflow_redcap_etl.catalog import Catalog, discover, load_process
+from airflow_redcap_etl.cli.output import show_aside
+from airflow_redcap_etl.core.errors import ConfigError, EtlError
+from airflow_redcap_etl.core.process import Process
+from airflow_redcap_etl.core.run import Run, RunOptions
+from airflow_redcap_etl.runner import OptionError, open_run
+
+ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="A config.", readable=False)]
+AnyPath = Annotated[Path, typer.Argument(help="A config, or a folder of them.", readable=False)]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="A setting; overrides.KEY for a config's own property."
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+class Failed(Exception):
+    """The command has said what went wrong, and must exit as failed."""
+
+
+def settings_from(assignments: list[str] | None) -> dict[str, str]:
+    settings = {}
+    for assignment in assignments or ():
+        key, equals, value = assignment.partition("=")
+        if not equals or not key.strip():
+            raise OptionError("--set takes KEY=VALUE.", "For example: --set incremental=true")
+        settings[key.strip()] = value
+    return settings
+
+
+def load(config: Path, assignments: list[str] | None) -> Process:
+    return load_process(config, settings_from(assignments))
+
+
+def load_all(path: Path, assignments: list[str] | None) -> Catalog:
+    """A folder's processes, or a file's own, whether it is enabled or not."""
+    settings = settings_from(assignments)
+    if not path.is_dir():
+        try:
+            return Catalog([load_process(path, settings)])
+        except ConfigError as error:
+            return Catalog(broken={path: error})
+    catalog = discover(path, settings=settings)
+    if not catalog.processes and not catalog.broken:
+        raise EtlError(f"There is no enabled config under {path}.", "Check the path.")
+    return catalog
+
+
+def inquiry(*, read_only: bool = True) -> AbstractContextManager[Run]:
+    """A run for a command that loads nothing. Its messages leave standard output to the answer."""
+    return open_run(LazyConnections(), RunOptions(dry_run=read_only), show_aside)

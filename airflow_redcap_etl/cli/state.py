@@ -1,0 +1,144 @@
+"""What destinations remember: ``status`` and ``state``."""
+
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from airflow_redcap_etl.cli.common import (
+    AnyPath,
+    AsJson,
+    Assignments,
+    ConfigPath,
+    Failed,
+    inquiry,
+    load,
+    load_all,
+)
+from airflow_redcap_etl.cli.output import (
+    complain,
+    say,
+    show_frames,
+    show_json,
+    show_rows,
+    show_table,
+)
+from airflow_redcap_etl.core.errors import EtlError, explain
+from airflow_redcap_etl.core.process import Process
+from airflow_redcap_etl.core.run import utc_now
+from airflow_redcap_etl.core.status import Status
+from airflow_redcap_etl.core.values import parse_time, time_zone
+from airflow_redcap_etl.runner import OptionError
+
+RUNS_SHOWN = 5
+app = typer.Typer(no_args_is_help=True, help="Show or change a process's stored cutoff.")
+
+
+def status(path: AnyPath, as_json: AsJson = False, assignments: Assignments = None) -> None:
+    """Show the last runs, cutoffs, rows and rejects of a config or a folder."""
+    catalog = load_all(path, assignments)
+    errors = [str(error) for error in catalog.broken.values()]
+    reports = []
+    for process in catalog.processes:
+        statuses, failure = [], None
+        try:
+            with inquiry() as run:
+                statuses = process.status(run)
+        except Exception as error:  # one unreachable database must not hide the others
+            show_frames(error)
+            failure = explain(error)
+            errors.append(f"{process.id}: {failure}")
+        reports.append(
+            {
+                "id": process.id,
+                "format": process.format,
+                "path": str(process.path),
+                "destinations": statuses,
+                "error": failure,
+            }
+        )
+        for destination in () if as_json else statuses:
+            _show_status(process, destination)
+    if as_json:
+        show_json(reports)
+    if errors:
+        complain("\n".join(errors))
+        raise Failed
+
+
+def _local(moment: datetime | None, process: Process) -> str:
+    if moment is None:
+        return "none"
+    return moment.astimezone(time_zone(process.settings.timezone)).isoformat(" ", "seconds")
+
+
+def _show_cutoff(process: Process, status: Status) -> None:
+    say(f"{process.id} in {status.destination}")
+    say(f"Cutoff: {_local(status.cutoff, process)}")
+    say(f"Last full load: {_local(status.last_full_load, process)}")
+
+
+def _show_status(process: Process, status: Status) -> None:
+    _show_cutoff(process, status)
+    if not status.runs:
+        say("No runs yet.")
+    show_table(
+        ("Started", "Trigger", "Mode", "Outcome", "Rows", "Rejects"),
+        (
+            (
+                _local(run.started_at, process),
+                run.trigger,
+                run.mode or "",
+                run.outcome,
+                sum(run.rows.values()),
+                run.rejects,
+            )
+            for run in status.runs[:RUNS_SHOWN]
+        ),
+    )
+    for run in status.runs[:1]:
+        for note in filter(None, (run.reason, *run.schema_changes, run.error)):
+            say(f"Last run: {note}")
+    show_rows(status.rows)
+    show_table(
+        ("Table", "Field", "Rejected because", "Values"),
+        ((reject.table, reject.field, reject.reason, reject.count) for reject in status.rejects),
+    )
+    say()
+
+
+@app.command()
+def show(config: ConfigPath, assignments: Assignments = None) -> None:
+    """Show the cutoff in each destination."""
+    process = load(config, assignments)
+    with inquiry() as run:
+        for status in process.status(run):
+            _show_cutoff(process, status)
+
+
+@app.command("set")
+def set_cutoff(
+    config: ConfigPath,
+    time: Annotated[str, typer.Argument(help="Such as 2026-01-31 or 2026-01-31T14:00-06:00.")],
+    assignments: Assignments = None,
+) -> None:
+    """Set the cutoff, so that the next incremental run fetches what changed after it."""
+    process = load(config, assignments)
+    try:
+        cutoff = parse_time(time, process.settings.timezone)
+    except EtlError as error:
+        raise OptionError(f"TIME: {error}") from None
+    if cutoff > utc_now():
+        raise OptionError("A cutoff in the future would skip changes.", "Give a past time.")
+    with inquiry(read_only=False) as run:
+        process.set_cutoff(run, cutoff)
+    say(f"The cutoff of {process.id} is now {_local(cutoff, process)}.")
+
+
+@app.command()
+def reset(config: ConfigPath, assignments: Assignments = None) -> None:
+    """Forget the cutoff, so that the next run loads everything."""
+    process = load(config, assignments)
+    with inquiry(read_only=False) as run:
+        process.reset_state(run)
+    say(f"The next run of {process.id} will load everything.")
