@@ -1,0 +1,203 @@
+"""A REDCap project's design, from the API's replies about it."""
+
+import re
+from collections import defaultdict
+from typing import Any
+from xml.parsers import expat
+
+from msgspec import Struct
+
+from airflow_redcap_etl.core.errors import TransientError
+
+# Columns of an export that are not in the dictionary.
+EVENT = "redcap_event_name"
+INSTRUMENT = "redcap_repeat_instrument"
+INSTANCE = "redcap_repeat_instance"
+GROUP = "redcap_data_access_group"
+SURVEY_IDENTIFIER = "redcap_survey_identifier"
+
+CHOICE_TYPES = ("checkbox", "dropdown", "radio")
+_STATUSES = {"0": "Incomplete", "1": "Unverified", "2": "Complete"}
+_NAMESPACE = "https://projectredcap.org"
+
+Reply = dict[str, Any]
+
+
+class Field(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    name: str
+    form: str
+    type: str
+    validation: str = ""
+    minimum: str = ""
+    maximum: str = ""
+    is_identifier: bool = False
+    choices: dict[str, str] = {}  # code to label, the missing data codes included
+    boxes: dict[str, str] = {}  # of a checkbox: code to export column
+    formula: str = ""  # of a calc field; editing it changes values but logs no record
+
+    @property
+    def columns(self) -> list[str]:
+        """Its columns in an export."""
+        if self.type == "checkbox":
+            return list(self.boxes.values())
+        return [] if self.type == "descriptive" else [self.name]
+
+
+class Project(Struct, frozen=True, kw_only=True):
+    """Everything about a design that can change tables or exports."""
+
+    id: int
+    title: str
+    language: str
+    is_longitudinal: bool
+    has_repeats: bool
+    has_surveys: bool
+    forms: tuple[str, ...]
+    fields: dict[str, Field]  # in dictionary order
+    missing_codes: dict[str, str]
+    events: dict[str, tuple[str, ...]]  # each event's forms
+    repeating_events: tuple[str, ...]
+    repeating_instruments: tuple[tuple[str, str], ...]  # event and form
+    surveys: tuple[str, ...]
+
+    @property
+    def record_id(self) -> str:
+        return next(iter(self.fields))
+
+    @property
+    def repeating_forms(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(form for _, form in self.repeating_instruments))
+
+
+def status_field(form: str) -> Field:
+    """The field that ends every form, which the dictionary leaves out."""
+    return Field(name=f"{form}_complete", form=form, type="dropdown", choices=_STATUSES)
+
+
+def box_code(code: str) -> str:
+    """A checkbox code as column names spell it."""
+    return code.lower().replace("-", "_").replace(".", "_")
+
+
+def parse_choices(text: str) -> dict[str, str]:
+    """Codes and labels from ``code, label | code, label``.
+
+    A piece with no comma continues the label before it, which held a bar. Where no such label
+    comes before, or the piece is a whole number, it is both code and label.
+    """
+    choices: dict[str, str] = {}
+    open_code = None
+    for piece in text.split("|"):
+        code, comma, label = piece.partition(",")
+        code = code.strip()
+        if comma:
+            choices[code], open_code = label, code
+        elif code and open_code is not None and not re.fullmatch(r"-?[0-9]+", code):
+            choices[open_code] += f"|{piece}"
+        elif code:
+            choices[code], open_code = code, None
+    return {code: label.strip() for code, label in choices.items()}
+
+
+def describe_project(
+    *,
+    info: Reply,
+    metadata: list[Reply],
+    instruments: list[Reply],
+    field_names: list[Reply],
+    form_events: list[Reply],
+    xml: bytes | None,
+) -> Project:
+    missing_codes = parse_choices(info.get("missing_data_codes") or "")
+    listed: dict[str, dict[str, str]] = defaultdict(dict)
+    for row in field_names:
+        listed[row["original_field_name"]][str(row["choice_value"])] = row["export_field_name"]
+    events: dict[str, tuple[str, ...]] = defaultdict(tuple)
+    for row in form_events:
+        events[row["unique_event_name"]] += (row["form"],)
+    elements = _redcap_elements(xml) if xml is not None else defaultdict(list)
+    repeating_events = tuple(found["UniqueEventName"] for found in elements["RepeatingEvent"])
+    repeating_instruments = tuple(
+        (found.get("UniqueEventName", ""), found["RepeatInstrument"])
+        for found in elements["RepeatingInstrument"]
+    )
+    fields = (_field(row, missing_codes, listed[row["field_name"]]) for row in metadata)
+    return Project(
+        id=int(info["project_id"]),
+        title=str(info["project_title"]),
+        language=info.get("project_language") or "",
+        is_longitudinal=_is_on(info, "is_longitudinal"),
+        has_repeats=_is_on(info, "has_repeating_instruments_or_events")
+        or bool(repeating_events or repeating_instruments),
+        has_surveys=_is_on(info, "surveys_enabled"),
+        forms=tuple(row["instrument_name"] for row in instruments),
+        fields={field.name: field for field in fields},
+        missing_codes=missing_codes,
+        events=dict(events),
+        repeating_events=repeating_events,
+        repeating_instruments=repeating_instruments,
+        surveys=tuple(found["form_name"] for found in elements["Surveys"]),
+    )
+
+
+def _is_on(info: Reply, flag: str) -> bool:
+    return info.get(flag) in (1, "1")
+
+
+def _field(row: Reply, missing_codes: dict[str, str], listed: dict[str, str]) -> Field:
+    def text(key: str) -> str:
+        return "" if row.get(key) is None else str(row[key])
+
+    name, kind, options = row["field_name"], row["field_type"], "select_choices_or_calculations"
+    choices = parse_choices(text(options)) | missing_codes if kind in CHOICE_TYPES else {}
+    return Field(
+        name=name,
+        form=row["form_name"],
+        type=kind,
+        validation=text("text_validation_type_or_show_slider_number"),
+        minimum=text("text_validation_min"),
+        maximum=text("text_validation_max"),
+        is_identifier=text("identifier") == "y",
+        choices=choices,
+        boxes=_boxes(name, choices, listed) if kind == "checkbox" else {},
+        formula=text(options) if kind == "calc" else "",
+    )
+
+
+def _boxes(name: str, choices: dict[str, str], listed: dict[str, str]) -> dict[str, str]:
+    """Every column that REDCap lists for a checkbox, once, under its code in the dictionary."""
+    codes = {listed.get(code, f"{name}___{box_code(code)}"): code for code in choices}
+    for code, column in listed.items():
+        codes.setdefault(column, code)
+    exported = set(listed.values())
+    return {code: column for column, code in codes.items() if column in exported}
+
+
+def _redcap_elements(xml: bytes) -> defaultdict[str, list[dict[str, str]]]:
+    """The attributes of REDCap's own elements in the project XML, by element name."""
+    found = defaultdict(list)
+    unreadable = TransientError(
+        "REDCap's project XML cannot be read, so the repeating forms and surveys are unknown.",
+        "If this lasts, check that 'Download metadata only (XML)' works in the project.",
+    )
+
+    def collect(tag: str, attributes: dict[str, str]) -> None:
+        namespace, _, name = tag.rpartition(" ")
+        if namespace == _NAMESPACE or name == "ODM":
+            found[name].append({key.rpartition(" ")[2]: text for key, text in attributes.items()})
+
+    def refuse(*_: object) -> None:
+        raise unreadable
+
+    parser = expat.ParserCreate(namespace_separator=" ")
+    parser.StartElementHandler = collect
+    parser.StartDoctypeDeclHandler = refuse  # REDCap writes none, and entities need one
+    # Labels may hold stray bytes and control characters; the names read here never do.
+    text = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", "", xml.decode(errors="replace"))
+    try:
+        parser.Parse(text.lstrip(), True)
+    except expat.ExpatError:
+        raise unreadable from None
+    if not found["ODM"]:
+        raise unreadable
+    return found

@@ -1,0 +1,154 @@
+"""The columns that one FIELD rule makes."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import cast
+
+from airflow_redcap_etl.core.errors import suggestion
+from airflow_redcap_etl.core.tables import Column, ColumnType
+from airflow_redcap_etl.formats.redcap.config import TaskConfig
+from airflow_redcap_etl.formats.redcap.project import (
+    CHOICE_TYPES,
+    GROUP,
+    SURVEY_IDENTIFIER,
+    Field,
+    Project,
+    box_code,
+    status_field,
+)
+from airflow_redcap_etl.formats.redcap.rules import FieldRule
+from airflow_redcap_etl.formats.redcap.schema.model import ColumnPlan, Evidence, Source
+
+INTEGER = re.compile(r"[-+]?[0-9]{1,9}")
+
+
+class UnusableRule(Exception):
+    """Why a rule makes no column, and the remedy."""
+
+
+def exportable_fields(project: Project) -> dict[str, Field]:
+    """Whatever a rule can name, including the columns that REDCap adds to the dictionary's."""
+    fields = [field for field in project.fields.values() if field.type != "descriptive"]
+    added = [Field(name=name, form="", type="system") for name in (GROUP, SURVEY_IDENTIFIER)]
+    added += [status_field(form) for form in project.forms]
+    if project.has_surveys:
+        added += [Field(name=f"{f}_timestamp", form=f, type="timestamp") for f in project.forms]
+    for field in fields:
+        added += [Field(name=name, form=field.form, type="box") for name in field.boxes.values()]
+    return {field.name: field for field in added + fields}
+
+
+@dataclass(frozen=True)
+class FieldColumns:
+    task: TaskConfig
+    project: Project
+    rule: FieldRule
+    name: str  # of the column, or the stem of a checkbox's columns
+    fields: tuple[Field | None, ...]  # what the rule names under each of the table's suffixes
+
+    def check(self, known: Iterable[str]) -> None:
+        rule, found = self.rule, self._found
+        if not found:
+            cause = f"Field not found in REDCap: '{rule.field}'."
+            raise UnusableRule(cause, suggestion(rule.field, known))
+        for field in found:
+            if field.type == "checkbox" and rule.type != "checkbox":
+                raise UnusableRule(f"Field '{field.name}' is a checkbox.", "Use type checkbox.")
+            # REDCap-ETL compares only a name that is in the dictionary as written.
+            is_exact = field.name == rule.field and field.name in self.project.fields
+            fitting = [rule.type] if is_exact or rule.type == "checkbox" else CHOICE_TYPES
+            if rule.type in CHOICE_TYPES and field.type not in fitting:
+                cause = f"Field '{field.name}' is of type {field.type}, not {rule.type}."
+                raise UnusableRule(cause, "Change the rule's type.")
+
+    def columns(self) -> Iterator[ColumnPlan]:
+        has_choices = any(field.type in CHOICE_TYPES for field in self._found)
+        labels = (label for field in self._found for label in field.choices.values())
+        label_type = self.task.generated_label_type.type
+        label_size = _longest(labels) if label_type in ("char", "varchar") else None
+        for plan in self._boxes() if self.rule.type == "checkbox" else [self._single()]:
+            yield plan
+            if has_choices and self.task.label_field_suffix:
+                name = plan.column.name + self.task.label_field_suffix
+                column = Column(name, label_type, label_size)
+                yield ColumnPlan(column, plan.sources, plan.is_checkbox, is_label=True)
+
+    def choices(self) -> list[tuple[str, str]]:
+        """Codes and labels, as the lookup table lists them."""
+        pairs = []
+        for field in self._found:
+            for code, label in field.choices.items():
+                is_box = field.type == "checkbox" and code not in self.project.missing_codes
+                pairs.append((box_code(code) if is_box else code, label))
+        return list(dict.fromkeys(pairs))
+
+    def unlisted_boxes(self) -> list[str]:
+        """The columns that a checkbox's choices call for, but REDCap does not export."""
+        return [
+            name
+            for field in self._found
+            for code in field.choices
+            if field.type == "checkbox" and code not in field.boxes
+            if (name := f"{field.name}___{box_code(code)}") not in field.columns
+        ]
+
+    @property
+    def _found(self) -> list[Field]:
+        return [field for field in self.fields if field]
+
+    def _boxes(self) -> Iterator[ColumnPlan]:
+        by_ending: dict[str, list[Source]] = {}
+        for position, field in enumerate(self.fields):
+            if not field:
+                continue
+            for code, name in field.boxes.items():
+                ending = name.removeprefix(field.name)
+                sources = by_ending.setdefault(ending, [Source()] * len(self.fields))
+                sources[position] = Source(
+                    name, "nonzero", labels={"1": field.choices.get(code, code)}
+                )
+        for ending, sources in by_ending.items():
+            yield ColumnPlan(Column(self.name + ending, "int"), tuple(sources), is_checkbox=True)
+
+    def _single(self) -> ColumnPlan:
+        sources = tuple(self._source(field) if field else Source() for field in self.fields)
+        return ColumnPlan(self._column(), sources)
+
+    def _column(self) -> Column:
+        kind = self.rule.type
+        if kind in CHOICE_TYPES:
+            codes = {code for field in self._found for code in field.choices}
+            if _are_distinct_integers(codes):
+                return Column(self.name, "int")
+            return Column(self.name, "varchar", _longest(codes))
+        size = self.rule.size if kind in ("char", "varchar", "datetime") else None
+        return Column(self.name, "text" if kind == "string" else cast(ColumnType, kind), size)
+
+    def _source(self, field: Field) -> Source:
+        return Source(
+            field.name,
+            self._evidence(field),
+            decimal_comma=field.validation.endswith("comma_decimal"),
+            labels=field.choices if field.type in CHOICE_TYPES else None,
+        )
+
+    def _evidence(self, field: Field) -> Evidence:
+        if field.name in (self.project.record_id, GROUP, SURVEY_IDENTIFIER):
+            return "none"
+        if self.rule.field.endswith("_timestamp") or field.type == "timestamp":
+            return "unbracketed" if self.rule.type == "datetime" else "any"
+        if self.task.ignore_empty_incomplete_forms and field.name.endswith("_complete"):
+            return "nonzero"
+        if field.type == "calc" and self.task.calc_field_ignore_pattern:
+            return "unmatched"
+        return "any"
+
+
+def _are_distinct_integers(codes: set[str]) -> bool:
+    numbers = {int(code) for code in codes if len(code) <= 9 and INTEGER.fullmatch(code)}
+    return len(numbers) == len(codes)
+
+
+def _longest(texts: Iterable[str]) -> int:
+    return max([1, *(len(text.encode()) for text in texts)])

@@ -1,0 +1,97 @@
+"""Schemas as they are stored for a run: plain JSON, with no secret."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from airflow_redcap_etl.core.tables import Column, LabelView, Table
+from airflow_redcap_etl.formats.redcap.rules import RowsType
+
+DATA_SOURCE = "redcap_data_source"
+SUFFIX = "redcap_suffix"
+TEXT_TYPES = ("text", "char", "varchar")
+
+# Which values show that a form was filled in, and so make a row.
+Evidence = Literal["none", "any", "nonzero", "unmatched", "unbracketed"]
+
+
+class Source(Struct, frozen=True, omit_defaults=True):
+    """Where a column's value comes from under one suffix."""
+
+    name: str = ""  # of the export column; blank if there is none
+    evidence: Evidence = "none"
+    decimal_comma: bool = False
+    labels: dict[str, str] | None = None  # None unless it is a choice field
+
+
+class ColumnPlan(Struct, frozen=True, omit_defaults=True):
+    column: Column
+    sources: tuple[Source, ...]  # one for each of the table's full suffixes
+    is_checkbox: bool = False
+    is_label: bool = False
+
+    @property
+    def has_choices(self) -> bool:
+        return not self.is_label and any(source.labels is not None for source in self.sources)
+
+
+class TablePlan(Struct, frozen=True, kw_only=True):
+    name: str
+    prefix: str
+    parent: str | None
+    key: str
+    link: str | None
+    rows_types: tuple[RowsType, ...]
+    suffixes: tuple[str, ...]  # its own
+    full_suffixes: tuple[str, ...]  # each of the parent's, followed by each of its own; or ("",)
+    columns: tuple[ColumnPlan, ...]  # those after the keys and the data source
+    needs_data: bool  # otherwise every eligible row, or for ROOT every record, makes a row
+
+    @property
+    def table(self) -> Table:
+        numbers = (Column(name, "int") for name in (self.key, self.link, DATA_SOURCE) if name)
+        return Table(self.name, (*numbers, *(plan.column for plan in self.columns)), self.parent)
+
+
+class Request(Struct, frozen=True):
+    """What to ask REDCap for. With neither fields nor forms, it exports everything."""
+
+    fields: tuple[str, ...] = ()
+    forms: tuple[str, ...] = ()
+
+
+class SystemTable(Struct, frozen=True):
+    table: Table
+    rows: list[list[Any]]
+
+
+class TaskSchema(Struct, frozen=True, kw_only=True):
+    name: str
+    number: int
+    file: str
+    record_id: str
+    plans: tuple[TablePlan, ...]  # parents first
+    export_columns: tuple[str, ...]
+    request: Request
+    ignored_calc: tuple[str, int] | None  # a pattern and its flags
+    has_label_views: bool
+    label_view_suffix: str
+    project_info: SystemTable
+    metadata: SystemTable
+    lookup: SystemTable  # its rows are not yet numbered
+    wants_lookup: bool
+    log_tables: tuple[str, ...]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def tables(self) -> tuple[Table, ...]:
+        return tuple(plan.table for plan in self.plans)
+
+
+class MergedSchema(Struct, frozen=True, kw_only=True):
+    tables: tuple[Table, ...]  # parents first
+    views: tuple[LabelView, ...]
+    project_info: SystemTable
+    metadata: SystemTable
+    lookup: SystemTable | None

@@ -1,0 +1,145 @@
+"""Builds the tables' frames. Columns of a kind are stacked, across tables, and converted once."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import NamedTuple
+
+import polars as pl
+
+from airflow_redcap_etl.core.tables import Storage
+from airflow_redcap_etl.formats.redcap.project import EVENT, INSTANCE, INSTRUMENT
+from airflow_redcap_etl.formats.redcap.schema.model import (
+    DATA_SOURCE,
+    SUFFIX,
+    TablePlan,
+    TaskSchema,
+)
+from airflow_redcap_etl.formats.redcap.transform.decoder import Page
+from airflow_redcap_etl.formats.redcap.transform.export import INDEX, Export
+from airflow_redcap_etl.formats.redcap.transform.placement import Placement
+from airflow_redcap_etl.formats.redcap.transform.values import Conversion, conversion_of, convert
+
+_MISFITS = pl.Schema(
+    {"row": INDEX} | dict.fromkeys(("table_name", "field_name", "value", "reason"), pl.String)
+)
+
+
+@dataclass(frozen=True)
+class Transformed:
+    """Keys and links count from 0, in the order in which REDCap-ETL creates rows."""
+
+    tables: dict[str, pl.DataFrame] = field(repr=False)
+    rejects: pl.DataFrame = field(repr=False)
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class _Block:
+    """A table's rows under one suffix."""
+
+    plan: TablePlan
+    suffix: int
+    rows: pl.DataFrame
+    values: dict[str, pl.Series] = field(default_factory=dict)  # by column, once converted
+
+
+class _Piece(NamedTuple):
+    """One column of a block."""
+
+    block: _Block
+    column: str
+    source: str
+    cells: pl.Series
+
+
+def transform(schema: TaskSchema, pages: Sequence[Page], storage: Storage) -> Transformed:
+    """The pages come from one Decoder, and no record is in two of them."""
+    export = Export(schema, pages)
+    placement = Placement(schema.plans, export)
+    blocks = {plan.name: _blocks(plan, placement.rows[plan.name]) for plan in schema.plans}
+    stacks: dict[Conversion, list[_Piece]] = defaultdict(list)
+    for table_blocks in blocks.values():
+        for block in table_blocks:
+            for how, piece in _pieces(block, export):
+                stacks[how].append(piece)
+    misfits = [_MISFITS.to_frame()]
+    for how, pieces in stacks.items():
+        misfits += _convert_stack(pieces, how, storage)
+    return Transformed(
+        {name: _frame(found, schema.number) for name, found in blocks.items()},
+        _rejects(pl.concat(misfits), export, schema.record_id),
+        [
+            f"ROOT table '{name}' has fields with several values per record, so it has several "
+            "rows for some records. Move those fields to a table of events or repeats."
+            for name in placement.crowded_roots
+        ],
+    )
+
+
+def _blocks(plan: TablePlan, rows: pl.DataFrame) -> list[_Block]:
+    if len(plan.full_suffixes) == 1 or rows.is_empty():
+        return [_Block(plan, 0, rows)]
+    return [_Block(plan, part["suffix"][0], part) for part in rows.partition_by("suffix")]
+
+
+def _pieces(block: _Block, export: Export) -> Iterator[tuple[Conversion, _Piece]]:
+    plan, rows = block.plan, block.rows["row"]
+    sources = [part.sources[block.suffix] for part in plan.columns]
+    cells = export.read([source.name for source in sources], rows)
+    if plan.suffixes:
+        cells[SUFFIX] = pl.repeat(plan.full_suffixes[block.suffix], len(rows), eager=True)
+    for part, source in zip(plan.columns, sources, strict=True):
+        piece = _Piece(block, part.column.name, source.name, cells[source.name])
+        yield conversion_of(part, source), piece
+
+
+def _convert_stack(pieces: list[_Piece], how: Conversion, storage: Storage) -> list[pl.DataFrame]:
+    """Fills in the pieces' blocks, and returns the values that did not fit."""
+    cells = pl.concat([piece.cells for piece in pieces], rechunk=True)
+    starts = [0, *accumulate(piece.block.rows.height for piece in pieces)]
+    converted = convert(cells, how, storage)
+    for piece, start in zip(pieces, starts, strict=False):
+        piece.block.values[piece.column] = converted.values.slice(start, piece.block.rows.height)
+    misfits = []
+    for reason, positions in converted.misfits.items():
+        if positions.is_empty():
+            continue
+        owners = pl.Series(starts, dtype=INDEX).search_sorted(positions, side="right") - 1
+        rows = pl.concat([piece.block.rows["row"] for piece in pieces])
+        found = {
+            "row": rows.gather(positions),
+            "table_name": pl.Series([piece.block.plan.name for piece in pieces]).gather(owners),
+            "field_name": pl.Series([piece.source for piece in pieces]).gather(owners),
+            "value": cells.gather(positions),
+        }
+        misfits.append(pl.DataFrame(found).with_columns(reason=pl.lit(reason)))
+    return misfits
+
+
+def _frame(blocks: list[_Block], task_number: int) -> pl.DataFrame:
+    plan, frames = blocks[0].plan, []
+    for block in blocks:
+        columns = {plan.key: block.rows["key"]}
+        if plan.link:
+            columns[plan.link] = block.rows["link"]
+        columns[DATA_SOURCE] = pl.repeat(task_number, block.rows.height, dtype=pl.Int32, eager=True)
+        columns |= {part.column.name: block.values[part.column.name] for part in plan.columns}
+        frames.append(pl.DataFrame(columns))
+    return frames[0] if len(frames) == 1 else pl.concat(frames).sort(plan.key)
+
+
+def _rejects(misfits: pl.DataFrame, export: Export, record_id: str) -> pl.DataFrame:
+    misfits = misfits.unique().sort("row", "table_name", "field_name", "reason")
+    keys = export.read([record_id, EVENT, INSTRUMENT, INSTANCE], misfits["row"])
+    return misfits.select(
+        "table_name",
+        keys[record_id].alias("record_id"),
+        "field_name",
+        "value",
+        "reason",
+        keys[EVENT].alias(EVENT),
+        keys[INSTRUMENT].alias(INSTRUMENT),
+        keys[INSTANCE].cast(pl.Int32, strict=False).alias(INSTANCE),
+    )

@@ -1,0 +1,120 @@
+"""Decides which rows each table gets, in REDCap-ETL's order, and under which parent.
+
+A *slot* is a place where a table could have a row: an export row under a suffix. Slots are offered
+from parents to children, and kept if they hold data or some child keeps a slot below them. Their
+columns are:
+
+- ``slot``: its number, in creation order;
+- ``parent``: the number of the parent's slot;
+- ``record`` and ``row``: what it reads in the export;
+- ``suffix``: a position in the table's full suffixes;
+- ``sees_record``: whether its children are handed all the record's rows, or only ``row``.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import polars as pl
+
+from airflow_redcap_etl.formats.redcap.schema.model import Source, TablePlan
+from airflow_redcap_etl.formats.redcap.transform.export import INDEX, Export
+
+_KEY = pl.int_range(pl.len(), dtype=pl.Int64).alias("key")
+
+
+class Placement:
+    """``rows`` has, per table, the ``key``, ``link``, export ``row`` and ``suffix`` of each row."""
+
+    def __init__(self, plans: Sequence[TablePlan], export: Export) -> None:
+        self._plans = plans
+        self._export = export
+        self.rows: dict[str, pl.DataFrame] = {}
+        self.crowded_roots: list[str] = []  # those with several rows for some record
+        for plan in plans:
+            if plan.parent is None:
+                self._place_root(plan)
+
+    def _children(self, plan: TablePlan) -> list[TablePlan]:
+        return [child for child in self._plans if child.parent == plan.name]
+
+    def _place_root(self, plan: TablePlan) -> None:
+        rows, children = self._export.rows, self._children(plan)
+        records = rows.filter(pl.col("row") == pl.col("record"))
+        found = rows.filter(self._have_data(plan, 0, rows["row"])) if plan.needs_data else records
+        if found["record"].n_unique() < found.height:
+            self.crowded_roots.append(plan.name)
+        if children:
+            slots = records.with_columns(slot="record", suffix=pl.lit(0, INDEX), sees_record=True)
+            needed = pl.concat([self._place_child(child, slots) for child in children])
+            lacking = needed.filter(~needed.is_in(found["record"].implode()))
+            if len(lacking):
+                found = pl.concat([found, self._empty_roots(plan, lacking)]).sort("row")
+            self._link(children, found["record"])
+        self.rows[plan.name] = found.select(_KEY, "row", suffix=pl.lit(0, INDEX))
+
+    def _empty_roots(self, plan: TablePlan, records: pl.Series) -> pl.DataFrame:
+        """A row of each of these records: the first that holds the table's form, if any does."""
+        rows = self._export.rows.filter(pl.col("record").is_in(records.implode()))
+        holds_form = self._export.have_values(_sources(plan, 0), rows["row"])
+        preferred = pl.concat([rows.filter(holds_form), rows])
+        return preferred.unique("record", keep="first")
+
+    def _place_child(self, plan: TablePlan, parents: pl.DataFrame) -> pl.Series:
+        """Returns the parent's slots that it needs."""
+        offers = pl.concat(self._offers(plan, parents.lazy()))
+        slots = offers.sort("parent", "turn", "row", "suffix").with_row_index("slot").collect()
+        children = self._children(plan)
+        is_kept = pl.col("has_data")
+        for child in children:
+            is_kept |= pl.col("slot").is_in(self._place_child(child, slots).implode())
+        kept = slots.filter(is_kept) if children else slots
+        self._link(children, kept["slot"])
+        self.rows[plan.name] = kept.select(_KEY, "parent", "row", "suffix")
+        return kept["parent"]
+
+    def _offers(self, plan: TablePlan, parents: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
+        """The table's slots, in no order. Those of a childless table all hold data."""
+        own = len(plan.suffixes) or 1
+        handed = parents.select("record", "row", "sees_record", parent="slot", inherited="suffix")
+        for turn, rows_type in enumerate(plan.rows_types):
+            rows = self._export.eligible.get(rows_type, self._export.rows)
+            readable = pl.concat(
+                rows.with_columns(
+                    has_data=self._have_data(plan, suffix, rows["row"]),
+                    suffix=pl.lit(suffix, INDEX),
+                    inherited=pl.lit(suffix // own, INDEX),
+                )
+                for suffix in range(len(plan.full_suffixes))
+            ).lazy()
+            if not self._children(plan):
+                readable = readable.filter("has_data")
+            if rows_type == "SUFFIXES":
+                slots = handed.join(readable, on=["record", "row", "inherited"])
+            else:
+                whole = handed.filter("sees_record").drop("row")
+                single = handed.filter(~pl.col("sees_record"))
+                slots = pl.concat(
+                    [
+                        whole.join(readable, on=["record", "inherited"]),
+                        single.join(readable, on=["record", "row", "inherited"]),
+                    ],
+                    how="diagonal",
+                ).with_columns(sees_record=False)
+            yield slots.select(
+                "parent", "record", "row", "suffix", "sees_record", "has_data", turn=pl.lit(turn)
+            )
+
+    def _have_data(self, plan: TablePlan, suffix: int, rows: pl.Series) -> pl.Series:
+        if not plan.needs_data:
+            return rows.is_not_null()
+        return self._export.have_data(_sources(plan, suffix), rows)
+
+    def _link(self, children: list[TablePlan], kept_slots: pl.Series) -> None:
+        """A child's link is the key of the first row kept in its parent's slot."""
+        for child in children:
+            rows = self.rows[child.name]
+            links = kept_slots.search_sorted(rows["parent"], side="left").cast(pl.Int64)
+            self.rows[child.name] = rows.with_columns(link=links)
+
+
+def _sources(plan: TablePlan, suffix: int) -> list[Source]:
+    return [column.sources[suffix] for column in plan.columns]

@@ -1,0 +1,119 @@
+"""Converts exported text to what a column holds, and says why where it cannot."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import polars as pl
+
+from airflow_redcap_etl.core.tables import ColumnType, Storage
+from airflow_redcap_etl.formats.redcap.schema.model import TEXT_TYPES, ColumnPlan, Source
+from airflow_redcap_etl.formats.redcap.transform.export import BLANKS, BRACKETED
+
+_DATE = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_TIME = r"[ T]([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?"
+_MIDNIGHT = r"^.{11}00:00(:00)?$"
+_CELL = pl.col("cell")
+_VALUE = pl.col("value")
+
+
+class Conversion(NamedTuple):
+    """All that decides a value. Columns that agree in it are converted together."""
+
+    type: ColumnType
+    size: int | None = None
+    is_checkbox: bool = False
+    is_timestamp: bool = False
+    decimal_comma: bool = False
+    labels: tuple[tuple[str, str], ...] | None = None
+
+
+def conversion_of(plan: ColumnPlan, source: Source) -> Conversion:
+    if plan.is_label:
+        return Conversion("text", labels=tuple((source.labels or {}).items()))
+    column, is_timestamp = plan.column, source.evidence == "unbracketed"
+    return Conversion(
+        column.type, column.size, plan.is_checkbox, is_timestamp, source.decimal_comma
+    )
+
+
+@dataclass(frozen=True)
+class Converted:
+    values: pl.Series
+    misfits: dict[str, pl.Series]  # by reason, the positions of what was not stored whole
+
+
+def convert(cells: pl.Series, how: Conversion, storage: Storage) -> Converted:
+    if how.labels is not None:
+        return Converted(_label(cells, how.labels), {})
+    if how.type in TEXT_TYPES:
+        return _text(cells, how, storage)
+    if how.type in ("date", "datetime"):
+        return _date(cells, how)
+    return _number(cells, how, storage)
+
+
+def _label(cells: pl.Series, labels: tuple[tuple[str, str], ...]) -> pl.Series:
+    if not labels:
+        return cells.clear().extend_constant("", len(cells))
+    if len(labels) == 1:  # a checkbox, for which a comparison beats a lookup
+        ((code, label),) = labels
+        return pl.Series(["", label]).gather((cells == code).cast(pl.UInt32))
+    return cells.replace_strict(dict(labels), default="", return_dtype=pl.String)
+
+
+def _text(cells: pl.Series, how: Conversion, storage: Storage) -> Converted:
+    tests = {}
+    if how.size and storage.enforces_sizes:
+        tests["longer than the column"] = _CELL.str.len_chars() > how.size
+    if storage.max_text_bytes:
+        tests["longer than the database allows"] = _CELL.str.len_bytes() > storage.max_text_bytes
+    if not storage.holds_nul:
+        tests["holds a NUL character"] = _CELL.str.contains("\0", literal=True)
+    misfits = {}
+    for reason, test in tests.items():
+        failed = cells.to_frame("cell").select(test).to_series()
+        if failed.any():
+            misfits[reason] = failed.arg_true()
+            cells = cells.set(failed, None)
+    return Converted(cells, misfits)
+
+
+def _number(cells: pl.Series, how: Conversion, storage: Storage) -> Converted:
+    text = cells.str.replace(",", ".", literal=True) if how.decimal_comma else cells
+    is_int = how.type == "int"
+    values = text.cast(pl.Int32 if is_int else pl.Float64, strict=False)
+    if values.null_count() > (text == "").sum():  # rare, so the plain case does not pay for it
+        text = text.str.strip_chars(BLANKS)
+        if is_int:
+            text = text.str.replace(r"^([-+]?[0-9]+)\.0*$", "$1")
+        values = text.cast(values.dtype, strict=False)
+    if not is_int and not values.is_finite().all():
+        values = values.set(~values.is_finite().fill_null(True), None)
+    failed = values.is_null() & (text != "")
+    if storage.is_text:
+        values = text.set(values.is_null(), None)
+    elif how.is_checkbox and values.has_nulls():
+        values = values.fill_null(0).set(failed, None)
+    reason = "not a 32-bit integer" if is_int else "not a number"
+    return Converted(values, {reason: failed.arg_true()})
+
+
+def _date(cells: pl.Series, how: Conversion) -> Converted:
+    text = _CELL.str.strip_chars(BLANKS)
+    is_valid = (
+        _VALUE.str.contains(f"{_DATE}({_TIME})?$")
+        & _VALUE.str.head(10).str.to_date("%Y-%m-%d", strict=False, cache=False).is_not_null()
+        & (_VALUE >= "0001")
+    )
+    checked = cells.to_frame("cell").select(value=text).with_columns(is_valid=is_valid)
+    trimmed, valid = checked["value"], checked["is_valid"]
+    failed = ~valid & (trimmed != "")
+    if how.is_timestamp:
+        failed &= ~trimmed.str.contains(BRACKETED)
+    values = trimmed.set(~valid, None)
+    misfits = {"not a date" if how.type == "date" else "not a date and time": failed.arg_true()}
+    if how.type == "date" and (has_time := values.str.len_bytes() > 10).any():
+        cut = has_time & ~values.str.contains(_MIDNIGHT)
+        misfits["stored without its time of day"] = cut.arg_true()
+        values = values.str.head(10)
+    return Converted(values, misfits)
