@@ -1,0 +1,51 @@
+"""What one whole process costs, and how ours compares with a peer's."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+STOPWATCH = Path(__file__).with_name("stopwatch.py")
+
+
+class Failure(Exception):
+    """A run failed or the results differ, so there is no figure to report."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    wall: float
+    cpu: float
+    megabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.wall:7.2f} s {self.cpu:7.2f} s {self.megabytes:5.0f} MB"
+
+
+@dataclass(frozen=True)
+class Result:
+    case: str
+    peer_name: str
+    peer: Cost
+    ours: Cost
+    note: str = ""
+
+
+def measure(*command: object, **environment: str) -> Cost:
+    done = subprocess.run(
+        [sys.executable, "-I", "-S", STOPWATCH, *map(str, command)],
+        env=os.environ | environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        raise Failure(f"{command[0]} failed:\n{done.stderr[-2000:]}")
+    return Cost(**json.loads(done.stdout))
+
+
+def median(costs: list[Cost]) -> Cost:
+    return Cost(*map(statistics.median, zip(*map(astuple, costs), strict=True)))

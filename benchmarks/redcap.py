@@ -1,0 +1,121 @@
+"""A race between REDCap-ETL and us: one config, one stand-in server, two fresh destinations."""
+
+import re
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from benchmarks.bench import Bench, CsvFolder, Destination
+from benchmarks.measure import Cost, Failure, Result, measure, median
+from tests.support.command import REDCAP_ETL
+from tests.support.configs import write_task
+from tests.support.standin import ServedProject, standin
+
+RECORDS = {"classic": 50_000, "longitudinal": 10_000, "wide": 2_000}
+DELAY = {"per_request": 0.2, "per_cell": 2e-6}  # seconds
+
+
+@contextmanager
+def served(bench: Bench, shape: str, records: int | None = None) -> Iterator[ServedProject]:
+    if not bench.options.redcap_etl:
+        raise Failure("name a checkout of REDCap-ETL with --redcap-etl")
+    name = f"{shape}:{records or bench.scaled(RECORDS[shape])}"
+    with standin(bench.options.tools, f"--synthetic={name}={name}", "--warm") as project:
+        yield project
+
+
+@dataclass
+class Race:
+    bench: Bench
+    project: ServedProject
+    destination: str
+    delayed: bool = False
+    rules: str | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    prepare: Callable[["Race", Destination], None] | None = None  # our destination, untimed
+
+    def run(self) -> Result:
+        """The two take turns. Each cost is a median; the last round's tables are compared."""
+        # The stand-in renders each set of columns once, and is warm for REDCap-ETL's only.
+        with self.bench.fresh(self.destination) as scratch:
+            self.load_with_ours(scratch)
+        peer_costs, our_costs = [], []
+        for turn in range(1, self.bench.options.repeat + 1):
+            with (
+                self.bench.fresh(self.destination) as theirs,
+                self.bench.fresh(self.destination) as ours,
+            ):
+                if self.prepare:
+                    self.prepare(self, ours)
+                with self._traffic() as peer_traffic:
+                    peer_costs.append(self.load_with_peer(theirs))
+                with self._traffic() as our_traffic:
+                    our_costs.append(self.load_with_ours(ours))
+                if turn == self.bench.options.repeat:
+                    self._check_equal(theirs, ours)
+        share, in_flight = (
+            our_traffic["cells"] / peer_traffic["cells"],
+            our_traffic["peak_concurrency"],
+        )
+        note = f"{share:.1%} of the cells, {in_flight} requests at once"
+        case = f"{self.project.name} into {self.destination}"
+        return Result(case, "REDCap-ETL", median(peer_costs), median(our_costs), note)
+
+    def load_with_ours(self, destination: Destination) -> Cost:
+        with self._config(destination.db_connection) as config:
+            return measure(REDCAP_ETL, "run", config)
+
+    def load_with_peer(self, destination: Destination) -> Cost:
+        connection, environment = destination.db_connection, {}
+        if destination.kind == "postgresql":  # it cannot take this port in its string
+            connection, _, environment["PGPORT"] = connection.rpartition(":")
+        script = self.bench.options.redcap_etl / "bin" / "redcap_etl.php"
+        with self._config(connection) as config:
+            return measure("php", script, "-c", config, **environment)
+
+    @contextmanager
+    def _config(self, connection: str) -> Iterator[Path]:
+        with self.bench.folder() as folder:
+            yield write_task(
+                folder / "study.ini",
+                self.project,
+                db_connection=connection,
+                db_ssl=False,
+                rules=self.rules,
+                settings=self.settings,
+            )
+
+    @contextmanager
+    def _traffic(self) -> Iterator[dict[str, Any]]:
+        """Delays the server if asked to, and afterwards holds its counters."""
+        counters: dict[str, Any] = {}
+        self.project.control("reset")
+        if self.delayed:
+            self.project.control("latency", **DELAY)
+        yield counters
+        counters |= self.project.control("counters")
+        self.project.control("reset")
+
+    def _check_equal(self, theirs: Destination, ours: Destination) -> None:
+        if isinstance(theirs, CsvFolder) or isinstance(ours, CsvFolder):
+            names = {path.name for side in (theirs, ours) for path in side.path.glob("[!_]*.csv")}
+            different = [n for n in names if _lines(theirs.path / n) != _lines(ours.path / n)]
+            if different or not names:
+                raise Failure(f"the results differ: {sorted(different) or 'no files'}")
+            return
+        compare = self.bench.options.tools / "compare_tables.py"
+        command = [sys.executable, "-B", compare, "--renumber", theirs.url, ours.url]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            raise Failure(f"the results differ:\n{(done.stdout + done.stderr)[:2000]}")
+
+
+def _lines(path: Path) -> Counter[bytes]:
+    """REDCap-ETL does not escape quotes, so files are compared by line, less quotes and keys."""
+    lines = path.read_bytes().splitlines() if path.exists() else []
+    return Counter(re.sub(rb'^(\d+,)+|"', b"", line) for line in lines)

@@ -1,0 +1,38 @@
+"""REDCap-ETL's own test configurations give the tables that it gives, key for key."""
+
+import csv
+import shlex
+import subprocess
+import sys
+
+from tests.support.command import REDCAP_ETL, redcap_etl
+from tests.support.configs import write_task
+from tests.support.standin import standin
+
+
+def test_the_original_tools_cases(shared, database):
+    cases = list(shared.glob("corpus/redcap-etl/cases/*/case.json"))
+    command = [sys.executable, "-B", shared / "tools" / "run_redcap_cases.py", "--any-error"]
+    command += ["--command", shlex.join([str(REDCAP_ETL), "run", "{config}"])]
+    command += ["--destination", "sqlite" if database.kind == "sqlite" else database.url]
+    command += ["--exclude", "multiple-choice"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout.endswith(f"\n{len(cases) - 1} passed, 0 failed\n"), done.stdout + done.stderr
+
+
+def test_codes_that_only_begin_like_integers_stay_text(shared, database, tmp_path):
+    """In the case multiple-choice, REDCap-ETL stores the codes 0-1 and 1.2 as 0 and 1."""
+    corpus = shared / "corpus" / "redcap-etl"
+    with (corpus / "cases/multiple-choice/expected/demographics.csv").open(newline="") as file:
+        original = list(csv.DictReader(file))
+    xml = corpus / "projects" / "MultipleChoice.REDCap.xml"
+    with standin(shared / "tools", f"--xml=study={xml}") as study:
+        redcap_etl("run", write_task(tmp_path / "study.ini", study, database, label_views=True))
+
+    right_code = {"0": "0-1", "1": "1.2"}
+    assert [
+        {name: str(value) for name, value in row.items()} for row in database.table("demographics")
+    ] == [row | {"sex": right_code[row["sex"]]} for row in original]
+    labels = [row["sex"] for row in database.table("demographics_label_view")]
+    assert labels == [row["sex_label"] for row in original]
+    assert set(labels) == {"Female", "Male"}
