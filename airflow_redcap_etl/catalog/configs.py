@@ -12,7 +12,7 @@ from airflow_redcap_etl.catalog.settings import (
     MAX_ID_LENGTH,
     build_settings,
     given_settings,
-    setting_types,
+    has_setting,
 )
 from airflow_redcap_etl.catalog.settings_file import (
     FILE_NAME,
@@ -119,18 +119,17 @@ class Config:
         return re.sub(r"[^\w.-]+|(?<=\.)\.", "_", ".".join((*folders, name)))
 
     def settings(self, format: Format[Any], given: Mapping[str, Any]) -> Settings:
-        own = setting_types(format.settings)
         written = [
             setting
             for entry in self.entries
             for name, setting in entry.settings.items()
-            if name in own or not self._is_for_another_format(name, entry)
+            if has_setting(format.settings, name) or not self._is_for_another_format(name, entry)
         ]
         settings: Settings = build_settings(format.settings, [*written, *given_settings(given)])
         return settings
 
     def _is_for_another_format(self, name: str, entry: Entry) -> bool:
-        owners = [format for format in FORMATS if name in setting_types(format.settings)]
+        owners = [format for format in FORMATS if has_setting(format.settings, name)]
         if not owners or entry.glob is None or not self.settings_file:
             return bool(owners)
         file = self.settings_file

@@ -65,45 +65,36 @@ def _configs(root: Path, files: SettingsFiles, catalog: Catalog) -> Iterator[Con
 def _compile_all(
     configs: list[Config], given: Mapping[str, Any], catalog: Catalog
 ) -> list[Process]:
+    """Leaves out the configs that are part of another, and their errors, unless enabled."""
     processes: list[Process] = []
     broken: dict[Path, ConfigError] = {}
     included: set[Path] = set()
-    enabled: set[Path] = set()
+    always_kept: set[Path] = set()
     for config in configs:
-        path = config.path
+        path, process = config.path, None
         if not (format := format_of(path)):
             continue
-        process = None
         try:
             settings = config.settings(format, given)
             if settings.enabled:
-                enabled.add(path)
+                always_kept.add(path)
             if settings.enabled is not False:
                 process = config.compile(format, settings)
                 processes.append(process)
         except ConfigError as error:
             broken[path] = error
-        includes = process.includes if process else format.includes(path)
-        # One that is only part of itself must still be reported.
-        included |= {file.resolve() for file in includes if file.resolve() != path.resolve()}
+        includes = {
+            file.resolve() for file in (process.includes if process else format.includes(path))
+        }
+        included |= includes
+        if includes and not process:  # or configs that include each other would vanish unreported
+            always_kept.add(path)
 
-    def stands_alone(path: Path) -> bool:
-        return not included or path in enabled or path.resolve() not in included
+    def is_kept(path: Path) -> bool:
+        return not included or path in always_kept or path.resolve() not in included
 
-    kept = [process for process in processes if stands_alone(process.path)]
-    reported = {path: error for path, error in broken.items() if stands_alone(path)}
-    used = {file.resolve() for process in processes for file in process.includes}
-    explained = {problem.file for error in reported.values() for problem in error.problems}
-    for path, error in broken.items():  # files that include each other would otherwise vanish
-        if path.resolve() not in used | explained and _includes_something(path):
-            reported[path] = error
-    catalog.broken.update(reported)
-    return kept
-
-
-def _includes_something(path: Path) -> bool:
-    format = format_of(path)
-    return format is not None and any(format.includes(path))
+    catalog.broken.update({path: broken[path] for path in broken if is_kept(path)})
+    return [process for process in processes if is_kept(process.path)]
 
 
 def _without_clashes(processes: list[Process], catalog: Catalog) -> Iterator[Process]:

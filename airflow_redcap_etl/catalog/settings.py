@@ -6,14 +6,13 @@ from contextlib import suppress
 from datetime import date, datetime, timedelta
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any, Literal, Union, cast, get_args, get_origin
 
 import msgspec
 
 from airflow_redcap_etl.catalog.settings_file import Setting
 from airflow_redcap_etl.core.errors import EtlError, Problem, raise_on_errors, suggestion
 from airflow_redcap_etl.core.format import S
-from airflow_redcap_etl.core.settings import Settings
 from airflow_redcap_etl.core.values import parse_boolean, parse_duration, parse_time, time_zone
 
 MAX_ID_LENGTH = 250  # Airflow's
@@ -21,8 +20,12 @@ _PRESETS = ("@once", "@hourly", "@daily", "@weekly", "@monthly", "@quarterly", "
 
 
 @cache
-def setting_types(model: type[Settings]) -> dict[str, Any]:
+def _setting_types(model: type) -> dict[str, Any]:
     return {field.name: field.type for field in msgspec.structs.fields(model)}
+
+
+def has_setting(model: type, name: str) -> bool:
+    return name in _setting_types(model)
 
 
 def given_settings(given: Mapping[str, Any]) -> list[Setting]:
@@ -36,7 +39,7 @@ def given_settings(given: Mapping[str, Any]) -> list[Setting]:
 
 def build_settings(model: type[S], written: Iterable[Setting]) -> S:
     """Later settings win, and maps are merged key by key."""
-    types = setting_types(model)
+    types = _setting_types(cast(type, model))
     values: dict[str, Any] = {}
     problems: list[Problem] = []
     # The zone comes first, because times without an offset are in it.
@@ -89,9 +92,8 @@ def _convert(name: str, value: Any, annotation: Any, zone: str) -> Any:
 
 
 def _choices(annotation: Any) -> str:
-    with suppress(AttributeError):
-        values = msgspec.inspect.type_info(annotation).values  # type: ignore[attr-defined]
-        return f"Use one of: {', '.join(map(str, values))}."
+    if get_origin(annotation) is Literal:
+        return f"Use one of: {', '.join(map(str, get_args(annotation)))}."
     return "Correct the value."
 
 

@@ -100,7 +100,7 @@ def _check_size(text: str, path: Path) -> None:
             sizes[anchor] = total - before
         if total > MAX_VALUES or len(opened) > MAX_DEPTH:
             cause = f"The YAML is over the limit of {MAX_DEPTH} levels or {MAX_VALUES} values."
-            line = event.start_mark.line + 1
+            line = event.start_mark.line + 1 if event.start_mark else None
             raise ConfigError(Problem(cause, "Use less nesting and fewer aliases.", path, line))
 
 

@@ -13,6 +13,7 @@ from airflow_redcap_etl.formats.redcap.config.entries import Entries, Entry, add
 _BLANK = re.compile(r"(?:\s+|;.*)*+")
 _SECTION = re.compile(r"""\[(?:"([^"\n]*)"|'([^'\n]*)'|([^\]\n;]*))\]""")
 _KEY = re.compile(r"([^=\n;\[]*+)(?:\[([^\]\n]*+)\][ \t]*)?=[ \t]*")
+_INDEX = re.compile(r"[0-9]{1,9}")
 _REST_OF_LINE = re.compile(r".*")
 _VARIABLE = r"\$\{(?P<name>[^${}\n\"]+)\}"
 _PIECE = re.compile(
@@ -76,7 +77,8 @@ class _Parser:
 
     def _assign(self, section: Entries, key: str, index: str | None) -> None:
         entry = Entry(key, "", self.file, self.line)
-        start, found = (self.position, self.line), []
+        start = self.position, self.line
+        found: list[Problem] = []
         try:
             entry = self._with_value(entry, found)
         except EtlError as error:
@@ -93,7 +95,9 @@ class _Parser:
         if isinstance(members, str):
             members = {}
             section[key] = replace(entry, value=members)
-        name = index.strip().strip("\"'") or str(len(members))
+        name = index.strip().strip("\"'")
+        if not name:  # a list's item; the search runs backwards, so a long list stays quick
+            name = str(next((int(k) + 1 for k in reversed(members) if _INDEX.fullmatch(k)), 0))
         members[name] = replace(entry, key=name)
 
     def _pieces(self) -> Iterator[_Piece]:

@@ -89,7 +89,9 @@ class _TaskReader:
         autogen = self._autogen()
         destination = self._destination(has_sql)
         self._check_combinations()
-        return destination and TaskConfig(
+        if destination is None:
+            return None
+        return TaskConfig(
             name=self.task.key,
             number=number,
             path=self.task.file,
@@ -133,7 +135,7 @@ class _TaskReader:
 
     def _file(self, key: str) -> TextSource | None:
         path = self._path(key)
-        return path and TextSource(path, key)
+        return TextSource(path, key) if path else None
 
     def _sql(self, key: str) -> tuple[TextSource, ...]:
         return tuple(filter(None, (self._inline(key), self._file(key + "_file"))))
