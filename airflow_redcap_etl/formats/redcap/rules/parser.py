@@ -27,9 +27,11 @@ _TABLE_SYNTAX = "Write TABLE,<name>,<key name or parent table>,<rows type>."
 _FIELD_SYNTAX = "Write FIELD,<REDCap field>,<type>[,<column name>]."
 _MAX_SUFFIXES = 1000  # per table, its ancestors' multiplied in
 _MAX_DEPTH = 50
+_MAX_LINE = 10_000
 
-_SKIPPED = re.compile(r'[\s,;"]*$|\s*"?\s*#')
+_SKIPPED = re.compile(r'[\s,;"]*$|[\s"]*#')
 _SEPARATOR = re.compile(r'\s*"?\w+"?(?:\s*([,;])| *(\t))')
+_QUOTED_WHOLE = re.compile(r'"([^"]+)"[\s,;]*')  # a rule typed into one cell
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_;:&]")
 _NOT_IN_TYPES = re.compile(r"[^A-Za-z0-9_()]")
 
@@ -115,8 +117,8 @@ class _Parser:
 
     def _unknown(self, keyword: str, values: list[str]) -> None:
         cause = f"Unrecognized rule type {keyword[:40]!r}"
-        has_rows_type = len(values) > 2 and re.split(r"[\s:&]", values[2])[0] in _ROWS_TYPES
-        if has_rows_type or (suggestion(keyword.upper(), ["TABLE"]) and len(values) > 2):
+        rows_type = re.split(r"[\s:&]", values[2])[0] if len(values) > 2 else ""
+        if rows_type in _ROWS_TYPES or (rows_type and suggestion(keyword.upper(), ["TABLE"])):
             self.current = None
             self.declared.setdefault(values[0], self.line)
             raise _Fault(f"{cause} on what looks like a table's line.", _TABLE_SYNTAX)
@@ -156,7 +158,7 @@ class _Parser:
 
     def _rows_part(self, text: str) -> tuple[RowsType, tuple[str, ...]]:
         word, listed = (*text.split(":"), "")[:2]
-        if ";" in word:
+        if ";" in word and word.partition(";")[0] not in _ROWS_TYPES:
             word, listed = "SUFFIXES", word
         if word not in _ROWS_TYPES:
             fix = suggestion(word.upper(), _ROWS_TYPES) or f"Use {', '.join(_ROWS_TYPES)} or a;b."
@@ -175,9 +177,7 @@ class _Parser:
             depth, count = depth + 1, count * max(len(table.suffixes), 1)
             table = self.tables[table.parent]
         if count > _MAX_SUFFIXES:
-            cause = (
-                f"With its parents', the table has {count} suffixes; {_MAX_SUFFIXES} is the limit."
-            )
+            cause = f"With its parents', the table has {count} suffixes, over {_MAX_SUFFIXES}."
             raise _Fault(cause, "Split it.")
         if depth > _MAX_DEPTH:
             raise _Fault(f"Tables nest more than {_MAX_DEPTH} deep.", "Choose a higher parent.")
@@ -210,14 +210,13 @@ class _Parser:
 
 def _cells(line: str) -> list[str]:
     """A line's values. Spreadsheets may quote them, and separate them by semicolons or tabs."""
+    if len(line) > _MAX_LINE:
+        raise _Fault("The line is too long to be a rule.", "Check that this is the rules file.")
+    if (whole := _QUOTED_WHOLE.fullmatch(line)) or line.count('"') % 2:
+        line = whole[1] if whole else line.replace('"', "")
     found = _SEPARATOR.match(line)
     separator = (found[1] or found[2]) if found else ","
-    if line.count('"') % 2:
-        line = line.replace('"', "")
-    try:
-        row = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    except csv.Error:
-        raise _Fault("The line is too long to be a rule.", "Check that this is the file.") from None
+    row = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     cells = [cell.strip() for cell in row]
     if separator == ";" and cells[0] == "TABLE":  # an unquoted list of suffixes was split too
         cells[3:] = [";".join(filter(None, cells[3:]))]

@@ -1,7 +1,7 @@
 """The tables that rules make of a project, and their union where tasks share a database."""
 
 from airflow_redcap_etl.formats.redcap.schema.builder import build_schema
-from airflow_redcap_etl.formats.redcap.schema.merge import merge_schemas
+from airflow_redcap_etl.formats.redcap.schema.merge import merge_schemas, widened
 from airflow_redcap_etl.formats.redcap.schema.model import (
     MergedSchema,
     Request,
@@ -9,4 +9,12 @@ from airflow_redcap_etl.formats.redcap.schema.model import (
     TaskSchema,
 )
 
-__all__ = ["MergedSchema", "Request", "SystemTable", "TaskSchema", "build_schema", "merge_schemas"]
+__all__ = [
+    "MergedSchema",
+    "Request",
+    "SystemTable",
+    "TaskSchema",
+    "build_schema",
+    "merge_schemas",
+    "widened",
+]

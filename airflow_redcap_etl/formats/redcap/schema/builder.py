@@ -16,7 +16,9 @@ from airflow_redcap_etl.formats.redcap.schema.fields import (
     exportable_fields,
 )
 from airflow_redcap_etl.formats.redcap.schema.model import (
-    DATA_SOURCE,
+    LOOKUP_COLUMNS,
+    METADATA_COLUMNS,
+    PROJECT_INFO_COLUMNS,
     SUFFIX,
     ColumnPlan,
     Source,
@@ -27,26 +29,8 @@ from airflow_redcap_etl.formats.redcap.schema.model import (
 from airflow_redcap_etl.formats.redcap.schema.names import table_clashes
 from airflow_redcap_etl.formats.redcap.schema.request import narrowest_request
 
-_PROJECT_INFO_COLUMNS = (
-    Column(DATA_SOURCE, "int"),
-    Column("api_url", "varchar", 255),
-    Column("project_id", "int"),
-    Column("project_title", "varchar", 255),
-    Column("project_language", "varchar", 255),
-)
-_METADATA_COLUMNS = (
-    Column(DATA_SOURCE, "int"),
-    *(
-        Column(name, "varchar", 255)
-        for name in ("table", "table_field", "field_name", "form_name", "field_type")
-    ),
-    Column("identifier", "varchar", 1),
-)
-_LOOKUP_COLUMNS = (
-    Column("lookup_id", "auto"),
-    *(Column(name, "text") for name in ("table_name", "field_name", "value", "label")),
-)
 _MOST_FIELDS_NAMED = 10
+_MOST_SUGGESTIONS = 20  # each compares a name with every field's
 
 
 def build_schema(task: TaskConfig, project: Project, rules: Rules, api_url: str) -> TaskSchema:
@@ -70,13 +54,11 @@ def build_schema(task: TaskConfig, project: Project, rules: Rules, api_url: str)
         has_label_views=task.label_views,
         label_view_suffix=task.label_view_suffix,
         project_info=SystemTable(
-            Table(task.redcap_project_info_table, _PROJECT_INFO_COLUMNS),
+            Table(task.redcap_project_info_table, PROJECT_INFO_COLUMNS),
             [[task.number, api_url, project.id, project.title, project.language]],
         ),
-        metadata=SystemTable(
-            Table(task.redcap_metadata_table, _METADATA_COLUMNS), builder.metadata
-        ),
-        lookup=SystemTable(Table(task.lookup_table_name, _LOOKUP_COLUMNS), builder.lookup),
+        metadata=SystemTable(Table(task.redcap_metadata_table, METADATA_COLUMNS), builder.metadata),
+        lookup=SystemTable(Table(task.lookup_table_name, LOOKUP_COLUMNS), builder.lookup),
         wants_lookup=task.create_lookup_table,
         log_tables=(task.db_log_table, task.db_event_log_table) if task.db_logging else (),
         notes=tuple(_notes(project, set(columns))),
@@ -92,10 +74,12 @@ class _Builder:
         self.project = project
         self.file = rules.file
         self.known = exportable_fields(project)
-        self.problems = list(rules.problems)
+        self.problems: list[Problem] = []
         self.plans: dict[str, TablePlan] = {}  # by their names in the rules
         self.metadata: list[list[Any]] = []
         self.lookup: list[list[Any]] = []
+        for problem in rules.problems:
+            self._report(problem.line, problem.cause, problem.fix, problem.is_warning)
 
     def add_table(self, rule: TableRule) -> None:
         parent = self.plans[rule.parent] if rule.parent else None
@@ -124,17 +108,23 @@ class _Builder:
             needs_data=has_evidence or len(generated) > 1,
         )
 
-    def _report(self, line: int, cause: str, fix: str, is_warning: bool = False) -> None:
+    def _report(self, line: int | None, cause: str, fix: str, is_warning: bool = False) -> None:
         if self.file is None and not is_warning:
             fix = f"Save the output of 'redcap-etl rules' as a rules file, then edit it. {fix}"
-        place = (self.file, line) if self.file else (self.task.path, None)
-        self.problems.append(Problem(cause, fix, *place, is_warning=is_warning))
+        file, number = (self.file, line) if self.file else (self.task.path, None)
+        self.problems.append(Problem(cause, fix, file, number, is_warning=is_warning))
 
     def _generated_columns(self, rule: TableRule, suffix_count: int) -> Iterator[ColumnPlan]:
         task, types, is_longitudinal = self.task, set(rule.rows_types), self.project.is_longitudinal
         has_event = is_longitudinal and bool(types - {"ROOT", "SUFFIXES"})
         has_instrument = "REPEATING_INSTRUMENTS" in types
         has_instance = has_instrument or (is_longitudinal and "REPEATING_EVENTS" in types)
+        # REDCap-ETL leaves both columns out of this kind of table, so they come only on request.
+        is_mixed = is_longitudinal and has_instance and "EVENTS" in types and bool(rule.suffixes)
+        if is_mixed and not any(field.field in (INSTRUMENT, INSTANCE) for field in rule.fields):
+            has_instrument = has_instance = False
+            cause = f"Table '{rule.name}' holds repeats but, as in REDCap-ETL, not their numbers."
+            self._report(rule.line, cause, f"To tell them apart, add FIELD,{INSTANCE},int.", True)
         for name, column, is_present in (
             (self.project.record_id, task.generated_record_id_type, True),
             (EVENT, task.generated_name_type, has_event),
@@ -157,10 +147,11 @@ class _Builder:
 
     def _field_columns(self, table: TableRule, plan: TablePlan) -> Iterator[ColumnPlan]:
         reserved = {name.lower() for name in plan.table.names}
+        generated = {part.column.name for part in plan.columns}
         taken: dict[str, FieldRule] = {}
         seen: dict[tuple[object, ...], int] = {}
         for rule in table.fields:
-            if rule.field == rule.column == self.project.record_id:
+            if rule.field == rule.column and rule.field in generated:
                 continue
             line = seen.setdefault((rule.field, rule.type, rule.size, rule.column), rule.line)
             if line != rule.line:
@@ -187,7 +178,7 @@ class _Builder:
         fields = tuple(self.known.get(rule.field + suffix) for suffix in plan.full_suffixes)
         maker = FieldColumns(self.task, self.project, rule, name, fields)
         try:
-            maker.check(self.known)
+            maker.check(self.known if len(self.problems) < _MOST_SUGGESTIONS else ())
         except UnusableRule as unusable:
             cause, fix = unusable.args
             self._report(rule.line, f"{cause} The line is skipped.", fix, True)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from airflow_redcap_etl.core.errors import Problem, raise_on_errors
 from airflow_redcap_etl.core.tables import Column, Table
 from airflow_redcap_etl.formats.redcap.schema.model import (
+    TEXT_TYPES,
     ColumnPlan,
     MergedSchema,
     SystemTable,
@@ -50,6 +51,21 @@ def merge_schemas(schemas: Sequence[TaskSchema]) -> MergedSchema:
         metadata=_concatenate([schema.metadata for schema in schemas]),
         lookup=_merge_lookup(schemas) if any(s.wants_lookup for s in schemas) else None,
     )
+
+
+def widened(schema: TaskSchema, merged: MergedSchema) -> TaskSchema:
+    """The task's schema with the merged sizes, so that it rejects no text that its column holds."""
+    shared = {(t.name, column.name): column for t in merged.tables for column in t.columns}
+
+    def widen(table: str, part: ColumnPlan) -> ColumnPlan:
+        is_text = part.column.type in TEXT_TYPES
+        return replace(part, column=shared[table, part.column.name]) if is_text else part
+
+    plans = (
+        replace(plan, columns=tuple(widen(plan.name, part) for part in plan.columns))
+        for plan in schema.plans
+    )
+    return replace(schema, plans=tuple(plans))
 
 
 def _differing_names(schemas: Sequence[TaskSchema]) -> Iterator[Problem]:
@@ -119,11 +135,12 @@ def _merge_types(first: Column, second: Column) -> Column | None:
 
 def _conflict(earlier: ColumnPlan, later: ColumnPlan, merged: Column | None) -> str:
     """How the later definition of a column contradicts the earlier; blank if it does not."""
+    types = {earlier.column.type, later.column.type}
     if earlier.column.name != later.column.name:
         return f"is spelled '{earlier.column.name}'"
     if _role(earlier) != _role(later):
         return f"is {_role(later)}, but {_role(earlier)}"
-    if merged is None or (later.has_choices and merged.type == "float" != later.column.type):
+    if merged is None or (later.has_choices and types == {"int", "float"}):
         return f"has type {later.column.type}, but {earlier.column.type}"
     if later.has_choices and _choices(earlier) != _choices(later):
         return "has other codes or labels, or another order of them, than"

@@ -11,7 +11,28 @@ DATA_SOURCE = "redcap_data_source"
 SUFFIX = "redcap_suffix"
 TEXT_TYPES = ("text", "char", "varchar")
 
-# Which values show that a form was filled in, and so make a row.
+PROJECT_INFO_COLUMNS = (
+    Column(DATA_SOURCE, "int"),
+    Column("api_url", "varchar", 255),
+    Column("project_id", "int"),
+    Column("project_title", "varchar", 255),
+    Column("project_language", "varchar", 255),
+)
+METADATA_COLUMNS = (
+    Column(DATA_SOURCE, "int"),
+    *(
+        Column(name, "varchar", 255)
+        for name in ("table", "table_field", "field_name", "form_name", "field_type")
+    ),
+    Column("identifier", "varchar", 1),
+)
+LOOKUP_COLUMNS = (
+    Column("lookup_id", "auto"),
+    *(Column(name, "text") for name in ("table_name", "field_name", "value", "label")),
+)
+
+# Which values show that a form was filled in, and so make a row: none, any that is not blank,
+# or those that are also not 0, not matched by the calc pattern, or not like "[not completed]".
 Evidence = Literal["none", "any", "nonzero", "unmatched", "unbracketed"]
 
 

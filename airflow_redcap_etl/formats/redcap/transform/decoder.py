@@ -37,21 +37,17 @@ class Decoder:
     """``exported`` names the columns that the token gets. Those it does not get load as blank."""
 
     def __init__(self, schema: TaskSchema, exported: Sequence[str]) -> None:
-        present = {schema.record_id, *exported}
-        wanted = dict.fromkeys(
-            [schema.record_id, EVENT, INSTRUMENT, INSTANCE, *schema.export_columns]
-        )
-        # msgspec matches keys fastest in the order in which they arrive.
-        order = dict.fromkeys([schema.record_id, *exported])
-        self._columns = tuple(name for name in order if name in wanted and name in present)
+        # Unread columns are decoded too, and all in the order in which they arrive: msgspec
+        # tries the next attribute first, but compares any other key with every one of them.
+        self._columns = tuple(dict.fromkeys([schema.record_id, *exported]))
         attributes = {f"c{number}": name for number, name in enumerate(self._columns)}
         self._instance = next((a for a, name in attributes.items() if name == INSTANCE), None)
-        row = msgspec.defstruct(
-            "Row",
-            [(a, str | int if a == self._instance else str) for a in attributes],
-            rename=attributes,
-            gc=False,
-        )
+        needed = {EVENT, INSTRUMENT, INSTANCE, *schema.export_columns}
+        cells = [
+            (a, str | int | None, msgspec.NODEFAULT if name in needed else "")
+            for a, name in attributes.items()
+        ]
+        row = msgspec.defstruct("Row", cells, rename=attributes, kw_only=True, gc=False)
         self._decoder = msgspec.json.Decoder(list[row])  # type: ignore[valid-type]
 
     def decode(self, body: bytes) -> Page:
@@ -62,11 +58,14 @@ class Decoder:
             raise ValueError(f"The reply is not a list of whole rows ({error}).") from None
         except (ValueError, RecursionError):
             raise ValueError("The reply is not valid JSON.") from None
-        cells: list[str] = []
+        cells: list[str | int | None] = []
         records: dict[str, list[int]] = {}
         for row in rows:
-            if self._instance:
-                setattr(row, self._instance, str(getattr(row, self._instance)))
-            records.setdefault(row.c0, []).append(len(cells))
+            if self._instance:  # the one number in a usual reply; Polars is faster on text alone
+                setattr(row, self._instance, str(getattr(row, self._instance) or ""))
+            if row.c0 in ("", None):
+                raise ValueError("A row of the reply has no record id.")
+            records.setdefault(str(row.c0), []).append(len(cells))
             cells += astuple(row)
-        return Page(self._columns, pl.Series("cell", cells, pl.String), records)
+        text = pl.Series("cell", cells, pl.String, strict=False)
+        return Page(self._columns, text.fill_null("") if text.has_nulls() else text, records)

@@ -1,8 +1,9 @@
 """Pages joined into one grid of cells, and the questions that tables ask of it."""
 
 import re
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cached_property, reduce
+from operator import or_
 
 import polars as pl
 
@@ -40,10 +41,11 @@ class Export:
     def read(self, names: Sequence[str], rows: pl.Series) -> dict[str, pl.Series]:
         """Some columns of some rows. A column that was not exported is blank."""
         present = [name for name in dict.fromkeys(names) if name in self._positions]
-        cells, height = self._cells.gather(self._cell_numbers(present, rows)), len(rows)
-        found = {name: cells.slice(n * height, height) for n, name in enumerate(present)}
-        blank = cells.clear().extend_constant("", height) if found.keys() != set(names) else cells
-        return {name: found.get(name, blank) for name in names}
+        cells = self._cells[self._cell_numbers(present, rows)]
+        found = dict(zip(present, _columns(cells, len(present)), strict=True))
+        if absent := set(names) - found.keys():
+            found |= dict.fromkeys(absent, cells.clear().extend_constant("", len(rows)))
+        return {name: found[name] for name in names}
 
     @cached_property
     def eligible(self) -> dict[str, pl.DataFrame]:
@@ -58,34 +60,41 @@ class Export:
 
     def have_data(self, sources: Sequence[Source], rows: pl.Series) -> pl.Series:
         """For each of these rows, whether any of the sources shows that its form was filled in."""
-        by_evidence: dict[Evidence, dict[str, None]] = {}
-        for source in sources:
-            if source.evidence != "none" and source.name in self._positions:
-                by_evidence.setdefault(source.evidence, {})[source.name] = None
-        found = rows != rows
-        for evidence, names in by_evidence.items():
-            passed = self._test(evidence, self._cell_numbers(list(names), rows))
-            found |= _any_per_row(passed, len(rows), found)
+        found = rows.is_null()
+        for evidence, names in self._by_evidence(sources).items():
+            passed = self._test(evidence, self._cell_numbers(names, rows))
+            found = reduce(or_, _columns(passed, len(names)), found)
         return found
 
     def have_values(self, sources: Sequence[Source], rows: pl.Series) -> pl.Series:
         """Like ``have_data``, but counting the values that make no row, such as a checkbox's 0."""
-        counted = [Source(source.name, "any") for source in sources if source.evidence != "none"]
-        return self.have_data(counted, rows)
+        names = [name for names in self._by_evidence(sources).values() for name in names]
+        passed = self._cells[self._cell_numbers(names, rows)] != ""
+        return reduce(or_, _columns(passed, len(names)), rows.is_null())
+
+    def _by_evidence(self, sources: Sequence[Source]) -> dict[Evidence, list[str]]:
+        found: dict[Evidence, list[str]] = {}
+        for name, evidence in dict.fromkeys((each.name, each.evidence) for each in sources):
+            if evidence != "none" and name in self._positions:
+                found.setdefault(evidence, []).append(name)
+        return found
 
     def _cell_numbers(self, names: list[str], rows: pl.Series) -> pl.Series:
         """Column after column."""
-        starts = self._starts.gather(rows)
-        return pl.concat(
-            [starts.clear(), *(starts + self._positions[name] for name in names)], rechunk=True
-        )
+        starts = self._starts[rows]
+        if not names:
+            return starts.clear()
+        # Of the ways to add each position to each start, this is several times the fastest.
+        positions = pl.Series([self._positions[name] for name in names], dtype=INDEX)
+        repeated = [positions.new_from_index(n, len(rows)) for n in range(len(names))]
+        return pl.concat([starts] * len(names), rechunk=True) + pl.concat(repeated, rechunk=True)
 
     def _test(self, evidence: Evidence, numbers: pl.Series) -> pl.Series:
         if evidence == "any":
-            return self._is_filled.gather(numbers)
-        values = self._cells.gather(numbers).str.strip_chars(BLANKS)
+            return self._is_filled[numbers]
         if evidence == "nonzero":
-            return (values != "") & (values != "0")
+            return self._is_nonzero[numbers]
+        values = self._cells[numbers].str.strip_chars(BLANKS)
         if evidence == "unbracketed":
             return (values != "") & ~values.str.contains(BRACKETED)
         pattern = self._ignored_calc
@@ -99,10 +108,13 @@ class Export:
         doubtful = (~filled & (self._cells != "")).arg_true()
         if doubtful.is_empty():
             return filled
-        return filled.scatter(doubtful, self._cells.gather(doubtful).str.strip_chars(BLANKS) != "")
+        return filled.scatter(doubtful, self._cells[doubtful].str.strip_chars(BLANKS) != "")
+
+    @cached_property
+    def _is_nonzero(self) -> pl.Series:
+        return self._is_filled & (self._cells != "0")
 
 
-def _any_per_row(passed: pl.Series, height: int, found: pl.Series) -> pl.Series:
-    for start in range(0, len(passed), height or 1):
-        found |= passed.slice(start, height)
-    return found
+def _columns(stacked: pl.Series, count: int) -> Iterator[pl.Series]:
+    height = len(stacked) // max(count, 1)
+    return (stacked.slice(number * height, height) for number in range(count))

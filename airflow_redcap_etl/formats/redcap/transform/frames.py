@@ -101,7 +101,8 @@ def _convert_stack(pieces: list[_Piece], how: Conversion, storage: Storage) -> l
     starts = [0, *accumulate(piece.block.rows.height for piece in pieces)]
     converted = convert(cells, how, storage)
     for piece, start in zip(pieces, starts, strict=False):
-        piece.block.values[piece.column] = converted.values.slice(start, piece.block.rows.height)
+        values = converted.values.slice(start, piece.block.rows.height)
+        piece.block.values[piece.column] = values.alias(piece.column)
     misfits = []
     for reason, positions in converted.misfits.items():
         if positions.is_empty():
@@ -121,12 +122,11 @@ def _convert_stack(pieces: list[_Piece], how: Conversion, storage: Storage) -> l
 def _frame(blocks: list[_Block], task_number: int) -> pl.DataFrame:
     plan, frames = blocks[0].plan, []
     for block in blocks:
-        columns = {plan.key: block.rows["key"]}
-        if plan.link:
-            columns[plan.link] = block.rows["link"]
-        columns[DATA_SOURCE] = pl.repeat(task_number, block.rows.height, dtype=pl.Int32, eager=True)
-        columns |= {part.column.name: block.values[part.column.name] for part in plan.columns}
-        frames.append(pl.DataFrame(columns))
+        keys = [block.rows["key"].alias(plan.key)]
+        keys += [block.rows["link"].alias(plan.link)] if plan.link else []
+        source = pl.Series(DATA_SOURCE, [], pl.Int32).extend_constant(task_number, len(keys[0]))
+        values = (block.values[part.column.name] for part in plan.columns)
+        frames.append(pl.DataFrame(keys).hstack([source, *values]))
     return frames[0] if len(frames) == 1 else pl.concat(frames).sort(plan.key)
 
 

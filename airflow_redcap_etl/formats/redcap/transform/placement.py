@@ -18,6 +18,7 @@ import polars as pl
 from airflow_redcap_etl.formats.redcap.schema.model import Source, TablePlan
 from airflow_redcap_etl.formats.redcap.transform.export import INDEX, Export
 
+_SLOT_COLUMNS = ("parent", "record", "row", "suffix", "sees_record", "has_data")
 _KEY = pl.int_range(pl.len(), dtype=pl.Int64).alias("key")
 
 
@@ -60,8 +61,8 @@ class Placement:
 
     def _place_child(self, plan: TablePlan, parents: pl.DataFrame) -> pl.Series:
         """Returns the parent's slots that it needs."""
-        offers = pl.concat(self._offers(plan, parents.lazy()))
-        slots = offers.sort("parent", "turn", "row", "suffix").with_row_index("slot").collect()
+        offers = pl.concat(self._offers(plan, parents))
+        slots = offers.sort("parent", "turn", "row", "suffix").with_row_index("slot")
         children = self._children(plan)
         is_kept = pl.col("has_data")
         for child in children:
@@ -71,37 +72,32 @@ class Placement:
         self.rows[plan.name] = kept.select(_KEY, "parent", "row", "suffix")
         return kept["parent"]
 
-    def _offers(self, plan: TablePlan, parents: pl.LazyFrame) -> Iterator[pl.LazyFrame]:
+    def _offers(self, plan: TablePlan, parents: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """The table's slots, in no order. Those of a childless table all hold data."""
-        own = len(plan.suffixes) or 1
         handed = parents.select("record", "row", "sees_record", parent="slot", inherited="suffix")
         for turn, rows_type in enumerate(plan.rows_types):
-            rows = self._export.eligible.get(rows_type, self._export.rows)
-            readable = pl.concat(
-                rows.with_columns(
-                    has_data=self._have_data(plan, suffix, rows["row"]),
-                    suffix=pl.lit(suffix, INDEX),
-                    inherited=pl.lit(suffix // own, INDEX),
-                )
-                for suffix in range(len(plan.full_suffixes))
-            ).lazy()
-            if not self._children(plan):
-                readable = readable.filter("has_data")
-            if rows_type == "SUFFIXES":
-                slots = handed.join(readable, on=["record", "row", "inherited"])
-            else:
-                whole = handed.filter("sees_record").drop("row")
-                single = handed.filter(~pl.col("sees_record"))
-                slots = pl.concat(
-                    [
-                        whole.join(readable, on=["record", "inherited"]),
-                        single.join(readable, on=["record", "row", "inherited"]),
-                    ],
-                    how="diagonal",
-                ).with_columns(sees_record=False)
-            yield slots.select(
-                "parent", "record", "row", "suffix", "sees_record", "has_data", turn=pl.lit(turn)
+            readable = self._readable(plan, self._export.eligible.get(rows_type, self._export.rows))
+            for part in handed.partition_by("sees_record") or [handed]:
+                # Plain suffixes read the first row handed to them, and hand on what they got.
+                if rows_type != "SUFFIXES" and part["sees_record"].any():
+                    slots = part.drop("row").join(readable, on=["record", "inherited"])
+                    slots = slots.with_columns(sees_record=False)
+                else:
+                    slots = part.join(readable, on=["record", "row", "inherited"])
+                yield slots.select(*_SLOT_COLUMNS, turn=pl.lit(turn))
+
+    def _readable(self, plan: TablePlan, rows: pl.DataFrame) -> pl.DataFrame:
+        """These export rows under each suffix, with the parent's suffix that it extends."""
+        own = len(plan.suffixes) or 1
+        readable = pl.concat(
+            rows.with_columns(
+                has_data=self._have_data(plan, suffix, rows["row"]),
+                suffix=pl.lit(suffix, INDEX),
+                inherited=pl.lit(suffix // own, INDEX),
             )
+            for suffix in range(len(plan.full_suffixes))
+        )
+        return readable if self._children(plan) else readable.filter("has_data")
 
     def _have_data(self, plan: TablePlan, suffix: int, rows: pl.Series) -> pl.Series:
         if not plan.needs_data:
