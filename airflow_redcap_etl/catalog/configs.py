@@ -29,10 +29,14 @@ from airflow_redcap_etl.files import read_text
 _SKIPPED_FOLDERS = ("__pycache__", "node_modules")
 
 
+def is_folder(path: os.PathLike[str]) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112 (Path's test raises where it may not look)
+
+
 def locate(path: str | os.PathLike[str]) -> Path:
     """One spelling per config. A linked file stays where its link is, as its relative paths do."""
     path = Path(path)
-    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    return path.resolve() if is_folder(path) else path.parent.resolve() / path.name
 
 
 def walk(path: Path, broken: dict[Path, ConfigError], seen: set[Path]) -> Iterator[Path]:
@@ -53,7 +57,7 @@ def walk(path: Path, broken: dict[Path, ConfigError], seen: set[Path]) -> Iterat
     for child in children:
         if child.name.startswith(".") or child.name in (FILE_NAME, *_SKIPPED_FOLDERS):
             continue
-        if os.path.isdir(child):  # noqa: PTH112 (unlike the entry's own test, it never raises)
+        if is_folder(child):
             yield from walk(Path(child).resolve(), broken, seen)
         else:
             yield path / child.name
@@ -63,7 +67,7 @@ def require_format(path: Path) -> Format[Any]:
     """The format of a path that the user named."""
     if format := format_of(path):
         return format
-    if not path.is_dir():
+    if not is_folder(path):
         read_text(path)  # says if it is missing or unreadable
     fix = f"Give {'; or '.join(format.files for format in FORMATS)}."
     raise ConfigError(Problem("This is not a config of a known format.", fix, path))
@@ -92,11 +96,10 @@ class SettingsFiles:
         return None if folder == folder.parent else self.nearest(folder.parent)
 
     def config(self, path: Path) -> "Config":
-        is_folder = path.is_dir()
-        file = self.nearest(path if is_folder else path.parent)
+        file = self.nearest(path if is_folder(path) else path.parent)
         if isinstance(file, ConfigError):
             raise file
-        return Config(path, is_folder, file, file.entries_for(path) if file else [])
+        return Config(path, file, file.entries_for(path) if file else [])
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,6 @@ class Config:
     """A path and the settings written for it. Nothing of the config itself is read yet."""
 
     path: Path
-    is_folder: bool
     settings_file: SettingsFile | None
     entries: list[Entry]
 
@@ -115,7 +117,7 @@ class Config:
 
     def _default_id(self) -> str:
         folders = self.settings_file.below(self.path)[:-1] if self.settings_file else ()
-        name = self.path.name if self.is_folder else self.path.stem
+        name = self.path.name if is_folder(self.path) else self.path.stem
         return re.sub(r"[^\w.-]+|(?<=\.)\.", "_", ".".join((*folders, name)))
 
     def settings(self, format: Format[Any], given: Mapping[str, Any]) -> Settings:

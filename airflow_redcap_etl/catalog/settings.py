@@ -67,6 +67,8 @@ def _convert(name: str, value: Any, annotation: Any, zone: str) -> Any:
     }
     if value in (None, "") and NoneType in kinds:
         return None
+    if value is None:
+        raise EtlError("This has no value.", "Give it one, or remove it.")
     if isinstance(value, date):
         value = value.isoformat()
     if timedelta in kinds and not isinstance(value, timedelta):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -41,7 +42,13 @@ class Entry:
     parts: tuple[str, ...] = ()  # of the glob
 
     def matches(self, below: tuple[str, ...]) -> bool:
-        return _matches(self.parts, below)
+        if self._has_wildcards:
+            return _matches(self.parts, below)
+        return below[: len(self.parts)] == self.parts
+
+    @cached_property
+    def _has_wildcards(self) -> bool:
+        return bool(set("*?[") & set(self.glob or ""))
 
 
 @dataclass(frozen=True)
@@ -157,6 +164,10 @@ class _Reader:
         }
 
     def _plain(self, node: yaml.Node) -> Any:
+        if node.tag.startswith("!"):
+            self._refuse(
+                node, "YAML would drop the word that starts with '!'.", "Put it in quotes."
+            )
         if isinstance(node, yaml.MappingNode):
             return {name: self._plain(value) for name, _, value in self._items(node)}
         if isinstance(node, yaml.SequenceNode):

@@ -33,7 +33,7 @@ app.add_typer(state.app, name="state")
 def demo(
     folder: Annotated[Path | None, typer.Argument(help="Where to keep its files.")] = None,
 ) -> None:
-    """Load a sample study, served locally, into SQLite by a real DAG run."""
+    """Load a sample study into SQLite by a real DAG run."""
     from airflow_redcap_etl.demo import run_demo
 
     if run_demo(folder):

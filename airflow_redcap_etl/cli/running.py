@@ -12,9 +12,12 @@ from airflow_redcap_etl.runner import OptionError
 
 
 def run(
-    config: Annotated[Path | None, Argument(help="The config to run.", readable=False)] = None,
+    config: Annotated[
+        Path | None, Argument(metavar="CONFIG", help="The config to run.", readable=False)
+    ] = None,
     named: Annotated[
-        Path | None, Option("-c", metavar="CONFIG", help="The same.", readable=False)
+        Path | None,
+        Option("-c", metavar="CONFIG", help="The config, as REDCap-ETL takes it.", readable=False),
     ] = None,
     full: Annotated[bool, Option("--full", help="Load everything, even if incremental.")] = False,
     start: Annotated[

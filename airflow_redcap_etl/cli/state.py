@@ -35,7 +35,7 @@ app = typer.Typer(no_args_is_help=True, help="Show or change a process's stored 
 
 
 def status(path: AnyPath, as_json: AsJson = False, assignments: Assignments = None) -> None:
-    """Show the last runs, cutoffs, rows and rejects of a config or a folder."""
+    """Show the last runs, cutoffs, rows and rejects."""
     catalog = load_all(path, assignments)
     errors = [str(error) for error in catalog.broken.values()]
     reports = []

@@ -76,6 +76,12 @@ def test_a_link_to_a_parent_folder_is_walked_once(folder):
     assert found(root) == (["a"], [])
 
 
+def test_a_dangling_link_is_reported(folder):
+    root = folder("a.ini")
+    (root / "b.ini").symlink_to(root / "gone.ini")
+    assert found(root) == (["a"], ["b.ini"])
+
+
 def test_only_id_compiles_nothing_else(folder):
     root = folder(
         "a.ini", "b.ini", files={"c.ini": PART}, settings="processes: {b.ini: {dag_id: z}}"

@@ -76,6 +76,7 @@ def test_values_read_alike_from_the_file_and_the_command_line(folder, name, writ
         ("redcap_timezone: Europe/Berln", "Did you mean 'Europe/Berlin'?"),
         ("full_every: 7", "7 days"),
         ("timeout: 0s", "length of time"),
+        ("incremental:", "no value"),
         ("retries: -1", ">= 0"),
         ("on_schema_change: halt", "apply, stop"),
         ("start_date: 1/2/2026", "2026-01-31"),
@@ -107,11 +108,13 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" fo
         ("defaults:\n\towner: hunter2", ":2: The YAML is not valid"),
         ("defaults:\n  owner:hunter2", ":2: This is not a map"),
         ("defaults:\n  pool: a\n  pool: b", ":3: 'pool' is given twice"),
+        ("defaults:\n  owner: !hunter2", ":2: YAML would drop"),
+        ("defaults:\n  owner: *hunter2", ":2: The YAML is not valid"),
         ("defaults: &a {overrides: *a}", "over the limit"),
         ("[" * 20 + "]" * 20, "over the limit"),
         (LAUGHS, "over the limit"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_broken_settings_file_is_reported_once(folder, text, said):
     root = folder("x/a.ini", "x/b.ini", "c.ini", files={"x/redcap-etl.yaml": text})

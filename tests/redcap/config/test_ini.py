@@ -60,6 +60,12 @@ def test_text_that_vanishes_as_in_php_is_warned_of(written):
     assert problem.is_warning
 
 
+def test_a_hash_after_a_value_is_part_of_it_with_a_warning():
+    values, [problem] = parse("a = x # note")
+    assert values == {"a": "x # note"}
+    assert "Start a comment with ';'" in problem.fix
+
+
 def test_hash_lines_are_comments():
     assert parse('# (x)\n# a = "1\n2"\n# it\'s = "open\nb = 2') == ({"b": "2"}, [])
 

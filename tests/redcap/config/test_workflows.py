@@ -136,8 +136,16 @@ def test_other_encodings_are_named(problems, basics, tmp_path, encoding, said):
     assert recognises(tmp_path / "study.ini")
 
 
+def test_capitalised_properties_are_recognised_and_corrected(problems, basics, tmp_path):
+    assert "Did you mean 'db_connection'?" in [problem.fix for problem in problems(basics.upper())]
+    assert recognises(tmp_path / "study.ini")
+
+
 def test_limits(problems, basics):
+    assert len(problems('a = \\"x\n' * 1000)) == 51
     assert "8 MB" in problems(basics + ";" * MAX_BYTES)[0].cause
+    assert "100000 lines" in problems("x\n" * 100_001)[0].cause
+    assert "no file" in problems("[a]\ntask_config_file = " + "x" * 300)[0].cause
     assert "1000 tasks" in problems("".join(f"[t{n}]\n" for n in range(1001)))[0].cause
     assert "1000 properties" in problems("".join(f"p{n}=1\n" for n in range(1001)))[0].cause
 

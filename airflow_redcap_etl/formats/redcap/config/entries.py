@@ -41,7 +41,7 @@ def entry_from(key: str, value: object, file: Path, line: int | None = None) -> 
         case bool():
             return Entry(key, str(value).lower(), file, line)
         case int() | float():
-            return Entry(key, str(value), file, line, "number")
+            return Entry(key, str(value).removesuffix(".0"), file, line, "number")
         case list() | tuple() if all(isinstance(item, str) for item in value):
             return Entry(key, "\n".join(value), file, line, "lines")
         case list() | tuple() | dict():

@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from airflow_redcap_etl.core.errors import EtlError, Problem
+from airflow_redcap_etl.core.errors import ConfigError, EtlError, Problem
 from airflow_redcap_etl.formats.redcap.config.entries import Entries, Entry, add_task
 
+MAX_SYNTAX_ERRORS = 50  # each may cost a search to the end of the file
 _BLANK = re.compile(r"(?:\s+|;.*)*+")
 _SECTION = re.compile(r"""\[(?:"([^"\n]*)"|'([^'\n]*)'|([^\]\n;]*))\]""")
 _KEY = re.compile(r"([^=\n;\[]*+)(?:\[([^\]\n]*+)\][ \t]*)?=[ \t]*")
@@ -24,6 +25,7 @@ _PIECE = re.compile(
     r"|(?P<bare>(?:[^\n;\"'$]++|\$(?!\{)[^\n\"']?)++)"
 )
 _IN_DOUBLE_QUOTES = re.compile(rf'\\(?P<escaped>["\\$])|{_VARIABLE}')
+_HASH_COMMENT = re.compile(r"[ \t]#")
 _OPERATOR = re.compile(r"[&|^~!()=]")
 _WORDS = {"true": "1", "on": "1", "yes": "1", "none": "", "null": ""}
 _OFF_WORDS = ("false", "off", "no")
@@ -43,6 +45,7 @@ class _Parser:
     def __init__(self, text: str, file: Path, problems: list[Problem]) -> None:
         self.text, self.file, self.problems = text, file, problems
         self.position, self.line = 0, 1
+        self.syntax_errors = 0
 
     def parse(self) -> Entries:
         top: Entries = {}
@@ -83,6 +86,9 @@ class _Parser:
             entry = self._with_value(entry, found)
         except EtlError as error:
             found.append(entry.problem(str(error)))
+            self.syntax_errors += 1
+            if self.syntax_errors > MAX_SYNTAX_ERRORS:
+                raise ConfigError(*self.problems, *found) from None
             self.position, self.line = start
             self._take(_REST_OF_LINE)
         if key.startswith("#"):  # PHP reads such a line as a property that nothing asks for
@@ -142,6 +148,9 @@ class _Parser:
             if len(pieces) > 1 and "single" in kinds and "variable" not in kinds:
                 cause = "The single quotes within this value are dropped, as in REDCap-ETL."
                 problems.append(entry.warning(cause, "To keep them, put it all in double quotes."))
+        if any(kind == "bare" and _HASH_COMMENT.search(text) for kind, text in pieces):
+            cause = "The '#' and what follows it are part of this value."
+            problems.append(entry.warning(cause, "Start a comment with ';', or quote the value."))
         if unset:
             cause = "An environment variable named here is not set, so it is read as blank."
             problems.append(entry.warning(cause, "Set it, or put plain text in single quotes."))

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
 from airflow_redcap_etl.core.connections import AIRFLOW_SCHEME
-from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.errors import EtlError, suggestion
 from airflow_redcap_etl.core.tables import Column, ColumnType
 from airflow_redcap_etl.core.urls import connection_id
 from airflow_redcap_etl.core.values import parse_boolean, time_zone
@@ -175,3 +176,9 @@ WITHOUT_EFFECT = ("generated_instance_type", "generated_key_type")  # REDCap-ETL
 MAY_BE_LISTS = ("transform_rules_text", "pre_processing_sql", "post_processing_sql")
 # For any other property, a blank means the default.
 BLANK_MEANS = {"label_field_suffix": "", "extracted_record_count_check": False}
+
+
+@lru_cache(maxsize=2048)  # a global property is looked at once per task
+def nearest(key: str) -> str:
+    """A remedy that names the property most like this key; blank if none is."""
+    return suggestion(key.lower()[:64], NAMES)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_redcap_etl.core.connections import AIRFLOW_SCHEME, Address, RedcapEndpoint, Tls
-from airflow_redcap_etl.core.errors import EtlError, Problem, suggestion
+from airflow_redcap_etl.core.errors import EtlError, Problem
 from airflow_redcap_etl.core.urls import is_url
 from airflow_redcap_etl.core.values import parse_boolean
 from airflow_redcap_etl.formats.redcap.config import properties
@@ -116,8 +116,8 @@ class _TaskReader:
             fix = f"Set the environment variable {entry.unset_variables[0]}."
         strays = [name for name in self.entries if name not in properties.NAMES]
         for name in strays:
-            if suggestion(name.lower(), properties.NAMES) == suggestion(key, [key]):
-                entry, fix = self.entries[name], suggestion(key, [key])
+            if properties.nearest(name) == properties.nearest(key):
+                entry, fix = self.entries[name], properties.nearest(key)
         where = f" for task '{self.task.key}'" if self.task.key else ""
         self.problems.append(entry.problem(f"{cause}{where}.", fix))
 
@@ -225,7 +225,7 @@ class _TaskReader:
 def _unknown(entry: Entry) -> Problem:
     if entry.key in properties.WITHOUT_EFFECT:
         return entry.warning("This has no effect, here or in REDCap-ETL.", "Remove it.")
-    fix = suggestion(entry.key.lower()[:64], properties.NAMES) or "Remove it."
+    fix = properties.nearest(entry.key) or "Remove it."
     if entry.line is None:  # an override is written for us alone, so it can only be a mistake
         return entry.problem("There is no such property.", fix)
     return entry.warning("There is no such property, so it is ignored.", fix)

@@ -1,6 +1,8 @@
 """Task and workflow files: their layout, includes and precedence."""
 
+import os
 import re
+import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,26 +17,29 @@ from airflow_redcap_etl.formats.redcap.config.json_file import parse_json
 from airflow_redcap_etl.formats.redcap.config.model import Workflow
 from airflow_redcap_etl.formats.redcap.config.task import read_task
 
+MAX_LINES = 100_000
 MAX_TASKS = 1000
 MAX_PROPERTIES = 1000  # of one task, known or not
 _RECOGNISED_WITHIN = 256 * 1024
 _TELLTALE = re.compile(
     r"(?:redcap_api_url|data_source_api_token|transform_rules_(?:source|file|text)"
     r"|task_config_file|global_properties|p(?:re|ost)_processing_sql(?:_file)?)[\"'\]]?\s*[=:]"
-    rf"|db_connection[\"']?\s*[=:]\s*[\"']?(?:{'|'.join(destination.TYPES)}):"
+    rf"|db_connection[\"']?\s*[=:]\s*[\"']?(?:{'|'.join(destination.TYPES).lower()}):"
 )
 
 
 def recognises(path: Path) -> bool:
     """Whether the file sets a property of REDCap-ETL's, be its syntax right or wrong."""
-    if path.suffix.lower() not in (".ini", ".json") or not path.is_file():
+    if path.suffix.lower() not in (".ini", ".json"):
         return False
     try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            return False
         with path.open("rb") as file:
             head = file.read(_RECOGNISED_WITHIN)
     except OSError:
         return True  # reading it properly will say what is wrong
-    return _TELLTALE.search(head.replace(b"\0", b"").decode("latin-1")) is not None
+    return _TELLTALE.search(head.replace(b"\0", b"").lower().decode("latin-1")) is not None
 
 
 def read_workflow(path: Path, overrides: Mapping[str, Any]) -> Workflow:
@@ -85,7 +90,11 @@ class _Reader:
 
     def _parse(self, path: Path) -> Entries:
         parse = parse_json if path.suffix.lower() == ".json" else parse_ini
-        return parse(read_text(path), path, self.problems)
+        text = read_text(path)
+        if text.count("\n") > MAX_LINES:
+            cause = f"The config is over {MAX_LINES} lines long."
+            raise ConfigError(Problem(cause, "Move rules and SQL to files of their own.", path))
+        return parse(text, path, self.problems)
 
     def text(self, entry: Entry | None) -> str:
         if entry and not isinstance(entry.value, str):
@@ -145,7 +154,7 @@ class _Reader:
         return self.members(nested) if nested else {}
 
     def _included_file(self, path: Path, named: Entry) -> Entries | None:
-        if not path.is_file():
+        if not os.path.isfile(path):  # noqa: PTH113 (unlike Path's test, it never raises)
             self.problems.append(named.problem(f"There is no file {path}.", "Correct the path."))
             return None
         path = path.resolve()
