@@ -95,7 +95,7 @@ def _check_options(process: Process, options: RunOptions) -> None:
             raise OptionError(f"--{name} does not apply to {process.format} processes.")
     if options.start and options.start >= (options.end or utc_now()):
         raise OptionError("--from must be earlier than --to, or than now.")
-    if options.full and options.is_partial:
+    if options.full and (options.start or options.end or options.records):
         raise OptionError("--full cannot be combined with --from, --to or --records.")
     if options.resume and options.dry_run:
         raise OptionError("--resume cannot be combined with --dry-run.")

@@ -45,11 +45,6 @@ class RunOptions:
     adopt: bool = False
     accept_schema_change: bool = False
 
-    @property
-    def is_partial(self) -> bool:
-        """Whether the run covers a chosen part of the source, and so leaves the cutoff alone."""
-        return bool(self.start or self.end or self.records)
-
 
 @dataclass(frozen=True)
 class Message:

@@ -18,5 +18,6 @@ class RedcapSettings(Settings, frozen=True, kw_only=True):
     redcap_timezone: str | None = None
     full_every: timedelta = timedelta(days=7)
     sql_is_repeatable: bool = False
+    csv_exact: bool = False
     allow_shrink: bool = False
     on_schema_change: Literal["apply", "stop"] = "apply"

@@ -1,0 +1,32 @@
+"""One file per kind of database, and the staging and bookkeeping that they share."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from airflow_redcap_etl.core.connections import Address, Connections
+from airflow_redcap_etl.core.errors import EtlError
+
+if TYPE_CHECKING:
+    from airflow_redcap_etl.databases.base import Database
+
+# Imported on use, so that a run pays for one driver only.
+ADAPTERS = {
+    "postgresql": "postgres.Postgres",
+    "mysql": "mysql.MySql",
+    "sqlite": "sqlite.Sqlite",
+    "csv": "files.CsvFolder",
+}
+
+
+def open_database(address: Address, connections: Connections) -> "Database":
+    """The adapter for an address. Nothing is connected to or created yet."""
+    hooked = connections.database(address.database) if address.kind == "airflow" else None
+    kind = hooked.address.kind if hooked else address.kind
+    if kind not in ADAPTERS:
+        raise EtlError(
+            f"{address} is a kind of database that is not supported.",
+            f"Use one of: {', '.join(ADAPTERS)}.",
+        )
+    module, _, name = ADAPTERS[kind].partition(".")
+    database: Database = getattr(import_module(f"{__name__}.{module}"), name)(address, hooked)
+    return database

@@ -1,0 +1,277 @@
+"""What every database adapter offers. Each adapter opens with its facts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import sqlalchemy as sa
+
+from airflow_redcap_etl.core.connections import Address, HookedDatabase
+from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.tables import Column, Storage, Table
+from airflow_redcap_etl.databases.staging import Staging
+
+if TYPE_CHECKING:
+    import polars as pl
+
+TOO_WIDE_FIX = "Split it into several tables of fewer fields, or give its text fields a varchar(n)."
+
+
+class RowTooWideError(EtlError):
+    """The server's own refusal, which does not say which table it means."""
+
+
+@dataclass(frozen=True)
+class Binding:
+    """Something tied to a table, which would follow the old table or be lost in a swap."""
+
+    table: str
+    kind: str  # "view", "foreign key", "trigger", ...
+    name: str
+    holder: str | None = None  # the table it is defined on; None for what stands alone
+    target: str | None = None  # the table that a foreign key points at
+    column: str | None = None  # None if it may use any column
+
+    def __str__(self) -> str:
+        return f"{self.kind} '{self.name}' on '{self.holder or self.table}'"
+
+
+class Database(ABC):
+    title: ClassVar[str]
+    sql_dialect: ClassVar[str]  # sqlglot's name
+    types: ClassVar[Mapping[str, str]] = {
+        "int": "INT",
+        "float": "FLOAT",
+        "text": "TEXT",
+        "char": "CHAR",
+        "varchar": "VARCHAR",
+        "date": "DATE",
+        "datetime": "DATETIME",
+    }
+    storage: Storage
+    staging: ClassVar[type[Staging]] = Staging
+    max_columns: ClassVar[int | None] = None
+    max_name_bytes: ClassVar[int | None] = None
+    epoch_seconds: ClassVar[str]  # the server's clock, as SQL
+    first_column_suffix: ClassVar[str] = " NOT NULL"  # as REDCap-ETL declares it
+    table_options = ""
+    has_constraints: ClassVar[bool] = True
+    has_transactional_ddl: ClassVar[bool] = True
+    has_one_writer: ClassVar[bool] = False  # so a transaction must not wait on the network
+    has_sql: ClassVar[bool] = True  # False for files
+    splits_scripts_itself: ClassVar[bool] = False
+
+    def __init__(self, address: Address, hooked: HookedDatabase | None = None) -> None:
+        self.label = str(address)
+        self.address = replace(hooked.address, tls=address.tls) if hooked else address
+        self.hooked = hooked
+        self.engine = self._create_engine()
+
+    def __str__(self) -> str:
+        return self.label
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    # Connections
+
+    @abstractmethod
+    def connect(self) -> Any:
+        """A new DB-API connection with the server's own session settings, as users' SQL needs."""
+
+    @abstractmethod
+    def _create_engine(self) -> sa.Engine: ...
+
+    @abstractmethod
+    def explain(self, error: Exception) -> EtlError:
+        """A driver's error as ours, without the values that its message may quote."""
+
+    @abstractmethod
+    def identity(self) -> tuple[Any, ...]:
+        """Equal for any two spellings of one database."""
+
+    def create(self) -> None:  # noqa: B027
+        """Make the database itself, where that is ours to do."""
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            raise self.explain(error.orig or error) from None  # type: ignore[arg-type]
+        except self.engine.dialect.loaded_dbapi.Error as error:
+            raise self.explain(error) from None
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        with self.explained(), self.engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def transaction(self) -> Iterator[sa.Connection]:
+        with self.reading() as connection:
+            self._begin(connection)
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def exclusive(self) -> Iterator[sa.Connection]:
+        """A transaction that takes turns with all others of its kind in this database."""
+        with self.transaction() as connection:
+            self._lock(connection)
+            yield connection
+
+    def _begin(self, connection: sa.Connection) -> None:
+        connection.begin()
+
+    @abstractmethod
+    def _lock(self, connection: sa.Connection) -> None: ...
+
+    @contextmanager
+    def script_session(self) -> Iterator[Any]:
+        """A cursor that commits each statement. What a script sets on it ends with it."""
+        with self.explained():
+            connection = self.connect()
+            try:
+                self.engine.dialect.set_isolation_level(connection, "AUTOCOMMIT")
+                yield connection.cursor()
+            finally:
+                with suppress(Exception):
+                    connection.close()
+
+    def ends_statement(self, sql: str, words: list[str]) -> bool:
+        """Whether a semicolon after this text ends it, rather than belongs to a routine's body."""
+        return True
+
+    def run_statement(self, cursor: Any, sql: str) -> None:
+        with self.explained():
+            cursor.execute(sql)
+
+    # SQL text
+
+    def execute(self, connection: sa.Connection, sql: str) -> sa.CursorResult[Any]:
+        """Run finished SQL, in which ``%`` and ``:`` are plain characters."""
+        return connection.exec_driver_sql(sql, execution_options={"no_parameters": True})
+
+    def quote(self, name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    def quote_all(self, names: Iterable[str]) -> str:
+        return ", ".join(map(self.quote, names))
+
+    def literal(self, value: int | str) -> str:
+        return str(value) if isinstance(value, int) else "'" + value.replace("'", "''") + "'"
+
+    def moment(self, local: datetime) -> str:
+        """A time for a "datetime" column: the wall clock's, unless the type knows zones."""
+        return local.replace(tzinfo=None).isoformat(timespec="milliseconds")
+
+    def exact_text(self, expression: str) -> str:
+        """The expression as text that compares byte for byte."""
+        return f"CAST({expression} AS TEXT)"
+
+    def column_type(self, column: Column) -> str:
+        name = self.types[column.type]
+        return f"{name}({column.size})" if column.size else name
+
+    # Tables
+
+    def fold(self, name: str) -> str:
+        """A table's name as this database compares it."""
+        return name
+
+    def relations(self, connection: sa.Connection) -> dict[str, str]:
+        """Folded name -> "table" or "view"."""
+        inspector = sa.inspect(connection)
+        views = {self.fold(name): "view" for name in inspector.get_view_names()}
+        return {self.fold(name): "table" for name in inspector.get_table_names()} | views
+
+    def published(self, connection: sa.Connection) -> dict[str, str]:
+        """The relations that users read."""
+        return self.relations(connection)
+
+    def column_names(self, connection: sa.Connection, table: str) -> list[str]:
+        """Of a published table."""
+        return list(
+            self.execute(connection, f"SELECT * FROM {self.quote(table)} WHERE 1 = 0").keys()
+        )
+
+    def column_types(self, connection: sa.Connection, table: str) -> dict[str, str]:
+        return {c["name"]: repr(c["type"]) for c in sa.inspect(connection).get_columns(table)}
+
+    def create_table(
+        self, connection: sa.Connection, table: Table, name: str = "", extra: Iterable[str] = ()
+    ) -> None:
+        """Create ``table``, perhaps under another name and with constraint clauses."""
+        lines = [f"{self.quote(c.name)} {self.column_type(c)}" for c in table.columns]
+        if table.columns[0].type != "auto":
+            lines[0] += self.first_column_suffix
+        body = ", ".join([*lines, *extra])
+        sql = f"CREATE TABLE {self.quote(name or table.name)} ({body}){self.table_options}"
+        with self.naming_wide(table):
+            self.execute(connection, sql)
+
+    @contextmanager
+    def naming_wide(self, table: Table) -> Iterator[None]:
+        try:
+            with self.explained():
+                yield
+        except RowTooWideError:
+            raise self.too_wide(table) from None
+
+    def too_wide(self, table: Table) -> EtlError:
+        return EtlError(
+            f"Table '{table.name}' ({len(table.columns)} columns) is too wide for one row of"
+            f" {self.title}.",
+            TOO_WIDE_FIX,
+        )
+
+    def may_overflow(self, table: Table) -> bool:
+        """Whether the table can be created, yet a well-filled row would be refused."""
+        return False
+
+    def drop_tables(self, connection: sa.Connection, names: Collection[str]) -> None:
+        """Drop tables together, whatever links they have among themselves."""
+        if names:
+            self.execute(connection, f"DROP TABLE IF EXISTS {self.quote_all(names)}")
+
+    def rename_table(self, connection: sa.Connection, old: str, new: str) -> None:
+        self.execute(connection, f"ALTER TABLE {self.quote(old)} RENAME TO {self.quote(new)}")
+
+    def replace_view(self, connection: sa.Connection, name: str, query: str) -> None:
+        self.execute(connection, f"CREATE OR REPLACE VIEW {self.quote(name)} AS {query}")
+
+    def index_link(self, connection: sa.Connection, table: Table) -> None:  # noqa: B027
+        """Make deleting this table's parent rows cheap, where a foreign key brings no index."""
+
+    @contextmanager
+    def remaking(self, connection: sa.Connection, names: Collection[str]) -> Iterator[None]:
+        """Wrap the dropping and re-creating of relations: lock them, and keep their grants."""
+        yield
+
+    @abstractmethod
+    def bindings(self, connection: sa.Connection, names: Collection[str]) -> list[Binding]:
+        """What is tied to these existing tables and views."""
+
+    @abstractmethod
+    def missing_rights(self, connection: sa.Connection, names: Collection[str]) -> list[str]:
+        """What the user lacks for making tables here and replacing these. Changes nothing."""
+
+    # Rows
+
+    @abstractmethod
+    def write(self, connection: sa.Connection, table: str, frame: "pl.DataFrame") -> None:
+        """Append rows by the fastest exact route, within the connection's transaction."""
+
+    def read(self, connection: sa.Connection, table: Table) -> Iterator[tuple[Any, ...]]:
+        """A published table's rows, streamed."""
+        sql = f"SELECT {self.quote_all(table.names)} FROM {self.quote(table.name)}"
+        options = {"no_parameters": True, "stream_results": True}
+        yield from map(tuple, connection.exec_driver_sql(sql, execution_options=options))
+
+    def count(self, connection: sa.Connection, table: str) -> int:
+        sql = f"SELECT COUNT(*) FROM {self.quote(table)}"
+        return int(self.execute(connection, sql).scalar_one())

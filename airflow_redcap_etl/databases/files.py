@@ -1,0 +1,224 @@
+"""A folder of CSV files. Bookkeeping lives in a SQLite file beside them."""
+
+import csv
+import os
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import polars as pl
+import sqlalchemy as sa
+
+from airflow_redcap_etl.core.tables import Column, LabelView, Storage, Table, ViewColumn
+from airflow_redcap_etl.databases.base import Binding
+from airflow_redcap_etl.databases.sqlite import Sqlite
+from airflow_redcap_etl.databases.staging import OWN_PREFIX, Staging, short_hash
+
+STATE_FILE = f"{OWN_PREFIX}state.sqlite"
+TEXT_TYPES = ("text", "char", "varchar")
+# What a spreadsheet would run. After a sign it takes a name, call, link or sum to count,
+# which spares negative numbers, phone numbers and "- a note".
+FORMULA = (
+    r"(?s)^\s*(?:[=@].|[+-](?:[A-Za-z_$=@]"
+    r"|.*(?:[A-Za-z][\w.]*\(|\|.*!|\d\s*[+*^&]\s*[\d(])|\s*\$?[A-Z]{1,3}\$?\d+\s*$))"
+)
+
+
+@contextmanager
+def _appending(path: Path) -> Iterator[BinaryIO]:
+    with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        yield file
+
+
+def _read(path: Path) -> Iterator[list[str]]:
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        yield from csv.reader(file)
+
+
+def _quoted(text: pl.Expr) -> pl.Expr:
+    return '"' + text.str.replace_all('"', '""', literal=True) + '"'
+
+
+def _header(names: Sequence[str]) -> bytes:
+    return (",".join('"' + name.replace('"', '""') + '"' for name in names) + "\n").encode()
+
+
+class FileStaging(Staging):
+    """A hidden folder with a part per table and batch. Files are then replaced one by one."""
+
+    @property
+    def root(self) -> Path:
+        return Path(self.db.address.database)
+
+    @property
+    def folder(self) -> Path:
+        return self.root / self.name("parts")
+
+    @property
+    def ready(self) -> Path:
+        """Whole files, from the moment that all of them are."""
+        return self.folder / "ready"
+
+    def create(self, connection: sa.Connection) -> None:
+        self.folder.mkdir(0o700, exist_ok=True)
+
+    def add_keys(self, connection: sa.Connection) -> None:
+        """Files have none."""
+
+    def begin_part(self, part: str) -> None:
+        for path in self.folder.glob(f"*.{part}.part"):
+            path.unlink()
+
+    def write(self, connection: sa.Connection, table: Table, frame: pl.DataFrame, part: str) -> int:
+        present = set(frame.columns)
+        frame = frame.with_columns(
+            pl.lit(None, pl.String).alias(name) for name in table.names if name not in present
+        )
+        cells, guarded = self._cells(frame, table)
+        self._append(table.name, part, cells)
+        for view in self.layout.views:
+            if view.table == table.name:
+                self._append(view.name, part, self._view_cells(frame, cells, view, present))
+        return guarded
+
+    def _cells(self, frame: pl.DataFrame, table: Table) -> tuple[pl.DataFrame, int]:
+        """As REDCap-ETL writes them: text always in quotes, anything else bare."""
+        names = [column.name for column in table.columns if column.type in TEXT_TYPES]
+        if not names or frame.is_empty():
+            return frame.select(table.names), 0
+        # All text columns as one, since each call has a price and tables can be very wide.
+        stacked = pl.concat([frame[name].cast(pl.String) for name in names], rechunk=True)
+        stacked, guarded = self._guard(stacked)
+        stacked = pl.select(_quoted(pl.lit(stacked))).to_series()
+        height = frame.height
+        texts = {name: stacked.slice(i * height, height) for i, name in enumerate(names)}
+        cells = {name: texts[name] if name in texts else frame[name] for name in table.names}
+        return pl.DataFrame(cells), guarded
+
+    def _guard(self, texts: pl.Series) -> tuple[pl.Series, int]:
+        if self.layout.exact_files or not (risky := texts.str.contains(FORMULA)).any():
+            return texts, 0
+        return ("'" + texts).zip_with(risky.fill_null(False), texts), int(risky.sum())
+
+    def _view_cells(
+        self, frame: pl.DataFrame, cells: pl.DataFrame, view: LabelView, present: set[str]
+    ) -> pl.DataFrame:
+        labelled = [c for c in view.columns if c.labels is not None and c.name in present]
+        shown = frame.with_columns(self._label(column) for column in labelled)
+        cells = cells.with_columns(shown[column.name] for column in labelled)
+        return cells.select(column.name for column in view.columns)
+
+    def _label(self, column: ViewColumn) -> pl.Expr:
+        labels = column.labels or ()
+        texts, _ = self._guard(pl.Series([label.text for label in labels], dtype=pl.String))
+        shown: pl.Expr = pl.lit(column.otherwise or '""')
+        for label, text in zip(labels, texts, strict=True):
+            matches = pl.col(column.name).cast(pl.String) == str(label.code)
+            if label.only_where:
+                matches &= pl.col(label.only_where[0]) == label.only_where[1]
+            shown = pl.when(matches).then(_quoted(pl.lit(text))).otherwise(shown)
+        return shown.alias(column.name)
+
+    def _append(self, name: str, part: str, cells: pl.DataFrame) -> None:
+        with _appending(self.folder / f"{short_hash(name)}.{part}.part") as file:
+            cells.write_csv(file, include_header=False, quote_style="never")
+            file.flush()
+            os.fsync(file.fileno())  # before the batch is marked as done
+
+    def _parts(self, name: str) -> list[Path]:
+        return sorted(self.folder.glob(f"{short_hash(name)}.*.part"))
+
+    def read(self, connection: sa.Connection, table: Table) -> Iterator[tuple[Any, ...]]:
+        return (tuple(row) for path in self._parts(table.name) for row in _read(path))
+
+    def add(self, connection: sa.Connection, table: Table, frame: pl.DataFrame) -> None:
+        (self.folder / f"{short_hash(table.name)}.all.part").unlink(missing_ok=True)
+        self.write(connection, table, frame, "all")
+
+    def switch(
+        self, connection: sa.Connection, added: Sequence[Table], old_views: Collection[str]
+    ) -> None:
+        headers = {table.name: table.names for table in (*self.layout.tables, *added)}
+        headers |= {view.name: [c.name for c in view.columns] for view in self.layout.views}
+        whole = self.folder / "whole"
+        shutil.rmtree(whole, ignore_errors=True)
+        whole.mkdir(0o700)
+        for name, columns in headers.items():
+            self._assemble(name, columns, whole / f"{name}.csv")
+        whole.rename(self.ready)
+        for name in set(old_views) - set(headers):
+            (self.root / f"{name}.csv").unlink(missing_ok=True)
+
+    def _assemble(self, name: str, columns: Sequence[str], target: Path) -> None:
+        with _appending(target) as file:
+            file.write(_header(columns))
+            for path in self._parts(name):
+                with path.open("rb") as part:
+                    shutil.copyfileobj(part, file)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def has_switched(self, connection: sa.Connection) -> bool:
+        return self.ready.exists()
+
+    def complete(self, connection: sa.Connection) -> None:
+        for path in self.ready.iterdir():
+            self._replace(path, self.root / path.name)
+
+    def _replace(self, new: Path, live: Path) -> None:
+        if live.exists():  # whoever was let in stays let in, as with a table's grants
+            shutil.copymode(live, new)
+        new.replace(live)
+
+    def expose(self, connection: sa.Connection, table: sa.Table) -> None:
+        live, rows = self.root / f"{table.name}.csv", connection.execute(table.select()).all()
+        if not rows:
+            live.unlink(missing_ok=True)
+            return
+        names = table.columns.keys()
+        described = Table(table.name, tuple(Column(name, "text") for name in names))
+        frame = pl.DataFrame(rows, dict.fromkeys(names, pl.String), orient="row")
+        self.add(connection, described, frame)
+        whole = self.folder / live.name
+        whole.unlink(missing_ok=True)
+        self._assemble(table.name, names, whole)
+        self._replace(whole, live)
+
+    def drop(self, connection: sa.Connection) -> None:
+        super().drop(connection)
+        for path in self.root.iterdir():
+            if self.is_spent(path.name):
+                shutil.rmtree(path)
+
+
+class CsvFolder(Sqlite):
+    title = "CSV"
+    storage = Storage(is_text=True, enforces_sizes=False)
+    staging = FileStaging
+    max_columns = None
+    has_sql = False
+
+    @property
+    def file(self) -> Path:
+        return Path(self.address.database, STATE_FILE)
+
+    def published(self, connection: sa.Connection) -> dict[str, str]:
+        return {self.fold(path.stem): "file" for path in self.file.parent.glob("*.csv")}
+
+    def bindings(self, connection: sa.Connection, names: Collection[str]) -> list[Binding]:
+        return []
+
+    def column_names(self, connection: sa.Connection, table: str) -> list[str]:
+        return next(_read(self.file.with_name(f"{table}.csv")), [])
+
+    def read(self, connection: sa.Connection, table: Table) -> Iterator[tuple[Any, ...]]:
+        rows = _read(self.file.with_name(f"{table.name}.csv"))
+        header = next(rows, [])
+        for row in rows:
+            cells = dict(zip(header, row, strict=False))
+            yield tuple(map(cells.get, table.names))
+
+    def count(self, connection: sa.Connection, table: str) -> int:
+        return max(0, sum(1 for _ in _read(self.file.with_name(f"{table}.csv"))) - 1)

@@ -1,0 +1,101 @@
+"""What one destination remembers about one process."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+
+from airflow_redcap_etl.core.status import RejectCount, RunRecord, Status
+from airflow_redcap_etl.databases.base import Database
+from airflow_redcap_etl.databases.bookkeeping import (
+    FORMAT,
+    OWNERS,
+    REJECTS,
+    RUNS,
+    STATE,
+    is_installed,
+)
+
+RUNS_SHOWN = 10
+
+
+class State(NamedTuple):
+    cutoff: datetime | None = None
+    last_full_load: datetime | None = None
+    table_rows: dict[str, int] | None = None
+    details: bytes | None = None  # JSON
+
+
+class Ledger:
+    def __init__(self, db: Database, process: str) -> None:
+        self.db = db
+        self.process = process
+        self._was_found = False
+
+    def mine(self, table: sa.Table) -> sa.ColumnElement[bool]:
+        return table.c.process == self.process
+
+    def _exists(self, connection: sa.Connection) -> bool:
+        """Checks and dry runs also look at databases that no run has touched."""
+        self._was_found = self._was_found or sa.inspect(connection).has_table(FORMAT.name)
+        return self._was_found
+
+    def state(self, connection: sa.Connection) -> State:
+        if not self._exists(connection):
+            return State()
+        query = sa.select(*(STATE.c[name] for name in State._fields)).where(self.mine(STATE))
+        return State(*connection.execute(query).first() or ())
+
+    def store_state(self, connection: sa.Connection, **values: Any) -> None:
+        if not connection.execute(STATE.update().where(self.mine(STATE)).values(values)).rowcount:
+            connection.execute(STATE.insert().values(process=self.process, **values))
+
+    def forget_state(self, connection: sa.Connection) -> None:
+        connection.execute(STATE.delete().where(self.mine(STATE)))
+
+    def others_details(self, connection: sa.Connection) -> list[bytes]:
+        query = sa.select(STATE.c.details).where(~self.mine(STATE), STATE.c.details.is_not(None))
+        return list(connection.scalars(query))
+
+    def owners(self, connection: sa.Connection) -> dict[str, str]:
+        """Folded table name -> the process that loads it."""
+        rows = connection.execute(OWNERS.select()) if self._exists(connection) else ()
+        return {table: process for table, process in rows}  # noqa: C416 (a result is no mapping)
+
+    def own(self, connection: sa.Connection, tables: Collection[str]) -> None:
+        """Become the owner of exactly these tables."""
+        names = [self.db.fold(name) for name in tables]
+        connection.execute(
+            OWNERS.delete().where(self.mine(OWNERS) | OWNERS.c.table_name.in_(names))
+        )
+        if names:
+            rows = [{"table_name": name, "process": self.process} for name in names]
+            connection.execute(OWNERS.insert(), rows)
+
+    def runs(self, connection: sa.Connection, limit: int = RUNS_SHOWN) -> list[RunRecord]:
+        query = RUNS.select().where(self.mine(RUNS)).order_by(RUNS.c.run_number.desc()).limit(limit)
+        names = {"triggered_by": "trigger", "table_rows": "rows"}
+        rows = [
+            {names.get(name, name): value for name, value in row.items() if value is not None}
+            for row in connection.execute(query).mappings()
+        ]
+        return msgspec.convert(rows, list[RunRecord])
+
+    def status(self) -> Status:
+        if not is_installed(self.db):
+            return Status(destination=str(self.db))
+        group = (REJECTS.c.table_name, REJECTS.c.field_name, REJECTS.c.reason)
+        rejects = sa.select(*group, sa.func.count()).where(self.mine(REJECTS))
+        with self.db.reading() as connection:
+            state = self.state(connection)
+            counts = connection.execute(rejects.group_by(*group).order_by(*group))
+            return Status(
+                destination=str(self.db),
+                cutoff=state.cutoff,
+                last_full_load=state.last_full_load,
+                rows=state.table_rows or {},
+                rejects=[RejectCount(*row) for row in counts],
+                runs=self.runs(connection),
+            )

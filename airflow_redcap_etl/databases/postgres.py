@@ -1,0 +1,240 @@
+"""PostgreSQL, through psycopg 3."""
+
+import io
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import psycopg
+import sqlalchemy as sa
+
+from airflow_redcap_etl.core.errors import BusyError, EtlError, TransientError
+from airflow_redcap_etl.core.tables import Column, Storage, Table
+from airflow_redcap_etl.databases.base import Binding, Database, RowTooWideError
+from airflow_redcap_etl.databases.staging import OWN_PREFIX, short_hash
+
+if TYPE_CHECKING:
+    import polars as pl
+
+MAX_ROW_BYTES = 8160
+MAX_INLINE_TEXT_BYTES = 24  # a longer value can be moved out of its row
+# Under the default deadlock_timeout of 1 s, so that we give way before a reader is cancelled.
+LOCK_TIMEOUT = "500ms"
+# SQLSTATE classes, from the manual's appendix of error codes.
+TRANSIENT_CLASSES = ("08", "40", "53", "55P03", "57")
+CLASSES_WITHOUT_VALUES = ("08", "0A", "23", "25", "28", "2B", "3", "4", "5")
+
+_IN_SCHEMA = "t.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())"
+_NAMED = f"{_IN_SCHEMA} AND t.relname = ANY(:names)"
+_BINDINGS = f"""
+SELECT t.relname, 'view', v.relname::text, NULL, NULL, a.attname
+  FROM pg_class t JOIN pg_depend d ON d.refobjid = t.oid AND d.classid = 'pg_rewrite'::regclass
+  JOIN pg_rewrite r ON r.oid = d.objid JOIN pg_class v ON v.oid = r.ev_class AND v.oid <> t.oid
+  LEFT JOIN pg_attribute a ON a.attrelid = t.oid AND a.attnum = d.refobjsubid
+ WHERE {_NAMED}
+UNION
+SELECT t.relname, o.type, coalesce(o.name, substring(o.identity FROM '^\\S+')),
+       CASE WHEN d.deptype = 'a' THEN t.relname END, NULL, NULL
+  FROM pg_class t JOIN pg_depend d ON d.refobjid IN (t.oid, t.reltype),
+       pg_identify_object(d.classid, d.objid, 0) o
+ WHERE {_NAMED} AND CASE d.deptype
+   WHEN 'a' THEN o.type IN ('trigger', 'policy', 'rule', 'publication relation')
+   WHEN 'n' THEN o.type NOT IN ('rule', 'table constraint', 'default value', 'trigger')
+    AND NOT EXISTS (SELECT FROM pg_policy p WHERE p.oid = d.objid AND p.polrelid = t.oid)
+   ELSE false END
+UNION
+SELECT t.relname, 'foreign key', k.conname::text,
+       CASE WHEN h.relnamespace = t.relnamespace THEN h.relname::text
+            ELSE h.oid::regclass::text END, p.relname, a.attname
+  FROM pg_class t JOIN pg_constraint k ON k.contype = 'f' AND t.oid IN (k.conrelid, k.confrelid)
+  JOIN pg_class h ON h.oid = k.conrelid JOIN pg_class p ON p.oid = k.confrelid
+  JOIN pg_attribute a ON a.attrelid = t.oid
+   AND a.attnum = ANY(CASE t.oid WHEN k.conrelid THEN k.conkey ELSE k.confkey END)
+ WHERE {_NAMED}
+UNION
+SELECT t.relname, 'setting', 'row level security', t.relname, NULL, ''
+  FROM pg_class t WHERE {_NAMED} AND t.relrowsecurity
+"""
+_GRANTS = f"""
+SELECT name, col, g.privilege_type, g.is_grantable,
+       CASE g.grantee WHEN 0 THEN 'PUBLIC' ELSE g.grantee::regrole::text END
+  FROM (SELECT t.relname, '', coalesce(t.relacl, acldefault('r', t.relowner))
+          FROM pg_class t WHERE {_NAMED}
+        UNION ALL
+        SELECT t.relname, a.attname, a.attacl
+          FROM pg_class t JOIN pg_attribute a ON a.attrelid = t.oid AND NOT a.attisdropped
+         WHERE {_NAMED}) lists (name, col, acl), aclexplode(acl) g
+ WHERE g.grantee::regrole::text <> quote_ident(current_user)
+"""
+
+
+class Postgres(Database):
+    title = "PostgreSQL"
+    sql_dialect = "postgres"
+    types = {**Database.types, "auto": "SERIAL PRIMARY KEY", "datetime": "timestamptz"}  # noqa: RUF012
+    storage = Storage(holds_nul=False)
+    max_columns = 1600
+    max_name_bytes = 63
+    epoch_seconds = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) AS FLOAT)"
+
+    def connect(self) -> Any:
+        address = self.address
+        connection = self.hooked.connect() if self.hooked else psycopg.connect(**self._arguments())
+        connection.prepare_threshold = None  # tables change under us, and poolers dislike it
+        if address.tls.required and not connection.pgconn.ssl_in_use:
+            connection.close()
+            raise EtlError(f"{self} is not using TLS.", "Set sslmode in the connection.")
+        connection.execute("SET client_encoding = 'UTF8'")
+        if address.schema:
+            connection.execute(f"SET search_path TO {self.quote(address.schema)}")
+            if connection.execute("SELECT current_schema()").fetchall() == [(None,)]:
+                connection.close()
+                raise EtlError(
+                    f"{self} has no schema '{address.schema}' that this user may use.",
+                    "Create it and grant USAGE, or name another.",
+                )
+        connection.commit()
+        return connection
+
+    def _arguments(self) -> dict[str, Any]:
+        address, tls = self.address, self.address.tls
+        given = {
+            "host": address.host,
+            "port": address.port,
+            "user": address.user,
+            "password": address.password,
+            "dbname": address.database,
+        }
+        arguments = {"connect_timeout": 20, "application_name": "redcap-etl", "keepalives_idle": 60}
+        arguments |= {key: value for key, value in given.items() if value} | dict(address.options)
+        if tls.verify:
+            arguments |= {"sslmode": "verify-full", "sslrootcert": str(tls.ca_file or "system")}
+        elif tls.required and not str(arguments.get("sslmode")).startswith("verify"):
+            arguments["sslmode"] = "require"
+        return arguments
+
+    def _create_engine(self) -> sa.Engine:
+        def connect() -> Any:
+            connection = self.connect()
+            connection.execute(
+                "SET standard_conforming_strings = on; SET idle_in_transaction_session_timeout = 0;"
+                " SET default_transaction_isolation = 'read committed'"
+            )
+            connection.commit()
+            return connection
+
+        return sa.create_engine(
+            "postgresql+psycopg://", creator=connect, pool_pre_ping=True, use_native_hstore=False
+        )
+
+    def explain(self, error: Exception) -> EtlError:
+        assert isinstance(error, psycopg.Error)
+        if not (state := error.sqlstate):
+            return self._explain_connection(error)
+        if state == "54011" or "row is too big" in (error.diag.message_primary or ""):
+            return RowTooWideError(f"A row is too wide for {self.title}.")
+        if state.startswith(CLASSES_WITHOUT_VALUES):
+            text = f"{self}: {error.diag.message_primary} (SQLSTATE {state})."
+        else:
+            text = f"{self}: {type(error).__name__} (SQLSTATE {state}); the server's log has more."
+        return TransientError(text) if state.startswith(TRANSIENT_CLASSES) else EtlError(text)
+
+    def _explain_connection(self, error: psycopg.Error) -> EtlError:
+        if not isinstance(error, psycopg.OperationalError):
+            return EtlError(f"{self}: the driver raised {type(error).__name__}.")
+        text = f"{self}: {str(error).splitlines()[0].rstrip('.')}."
+        if re.search("certificate|does not support SSL", text):
+            return EtlError(text, "Check db_ssl, db_ssl_verify and ca_cert_file.")
+        if re.search("authentication failed|no password|does not exist|pg_hba", text):
+            return EtlError(text, "Check the user, password and database name.")
+        return TransientError(text, "Check that the server is running and can be reached.")
+
+    def identity(self) -> tuple[Any, ...]:
+        with self.reading() as connection:
+            sql = "SELECT pg_postmaster_start_time(), current_database(), current_schema()"
+            return tuple(self.execute(connection, sql).one())
+
+    def _lock(self, connection: sa.Connection) -> None:
+        key = f"hashtext('{OWN_PREFIX}' || current_schema())"
+        self.execute(connection, f"SELECT pg_advisory_xact_lock({key})")
+
+    def ends_statement(self, sql: str, words: list[str]) -> bool:
+        if words.count("(") > words.count(")") and "RULE" in words[:4]:
+            return False
+        atomic = list(pairwise(words)).count(("BEGIN", "ATOMIC"))
+        return not atomic or words.count("END") >= atomic + words.count("CASE")
+
+    def moment(self, local: datetime) -> str:
+        return local.isoformat(timespec="milliseconds")
+
+    def column_type(self, column: Column) -> str:
+        return self.types["datetime"] if column.type == "datetime" else super().column_type(column)
+
+    def may_overflow(self, table: Table) -> bool:
+        fixed = {"int": 4, "date": 4, "float": 8, "datetime": 8}
+        widths = (
+            fixed.get(c.type) or min((c.size or MAX_ROW_BYTES) + 1, MAX_INLINE_TEXT_BYTES)
+            for c in table.columns
+        )
+        return sum(widths) > MAX_ROW_BYTES
+
+    def index_link(self, connection: sa.Connection, table: Table) -> None:
+        name = f"{OWN_PREFIX}{short_hash(table.name)}_link"
+        on = f"{self.quote(table.name)} ({self.quote(table.link)})"
+        self.execute(connection, f"CREATE INDEX IF NOT EXISTS {name} ON {on}")
+
+    @contextmanager
+    def remaking(self, connection: sa.Connection, names: Collection[str]) -> Iterator[None]:
+        present = self.relations(connection)
+        old = [name for name in names if name in present]
+        if old:
+            self._lock_all(connection, old)
+        before = self._grants(connection, old)
+        yield
+        after = self._grants(connection, old)  # default privileges may have added some
+        for name, column, privilege, _, role in after - before:
+            on = f"{privilege} {f'({self.quote(column)})' if column else ''} ON {self.quote(name)}"
+            self.execute(connection, f"REVOKE {on} FROM {role}")
+        present = self.relations(connection)
+        for name, column, privilege, grantable, role in before - after:
+            if name in present and (not column or column in self.column_names(connection, name)):
+                what = f"{privilege} ({self.quote(column)})" if column else privilege
+                option = " WITH GRANT OPTION" if grantable else ""
+                self.execute(connection, f"GRANT {what} ON {self.quote(name)} TO {role}{option}")
+
+    def _lock_all(self, connection: sa.Connection, names: Collection[str]) -> None:
+        """Take every lock at once or none: taken one by one, they deadlock with readers."""
+        self.execute(connection, f"SET LOCAL statement_timeout = '{LOCK_TIMEOUT}'")
+        try:
+            self.execute(connection, f"LOCK TABLE {self.quote_all(names)}")
+        except sa.exc.OperationalError as error:
+            if not isinstance(error.orig, psycopg.errors.QueryCanceled):
+                raise
+            raise BusyError(f"The tables in {self} are in use by an open transaction.") from None
+        self.execute(connection, "SET LOCAL statement_timeout TO DEFAULT")
+
+    def _grants(self, connection: sa.Connection, names: list[str]) -> set[tuple[Any, ...]]:
+        return {tuple(row) for row in connection.execute(sa.text(_GRANTS), {"names": names})}
+
+    def bindings(self, connection: sa.Connection, names: Collection[str]) -> list[Binding]:
+        rows = connection.execute(sa.text(_BINDINGS), {"names": list(names)})
+        return [Binding(*row) for row in rows]
+
+    def missing_rights(self, connection: sa.Connection, names: Collection[str]) -> list[str]:
+        sql = f"""
+            SELECT 'CREATE on the schema'
+             WHERE has_schema_privilege(current_schema(), 'CREATE') IS NOT TRUE
+            UNION ALL
+            SELECT 'ownership of ' || quote_literal(t.relname) FROM pg_class t
+             WHERE {_NAMED} AND NOT pg_has_role(t.relowner, 'USAGE')"""
+        return list(connection.scalars(sa.text(sql), {"names": list(names)}))
+
+    def write(self, connection: sa.Connection, table: str, frame: "pl.DataFrame") -> None:
+        text = io.BytesIO()
+        frame.write_csv(text, include_header=False, quote_style="non_numeric")
+        sql = f"COPY {self.quote(table)} ({self.quote_all(frame.columns)}) FROM STDIN (FORMAT csv)"
+        with connection.connection.cursor() as cursor, cursor.copy(sql) as copy:  # type: ignore[attr-defined]
+            copy.write(text.getbuffer())

@@ -1,0 +1,46 @@
+"""Users' SQL scripts, split where their database ends a statement."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sqlglot import Dialect, TokenType
+from sqlglot.errors import TokenError
+from sqlglot.tokens import Token
+
+from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.databases.base import Database
+
+
+class Statement(NamedTuple):
+    sql: str
+    line: int
+
+
+def tokenize(script: str, dialect: str) -> list[Token]:
+    """Every token, also within statements that sqlglot would keep as opaque commands."""
+    spoken = Dialect.get_or_raise(dialect)
+    tokenizer = type("Tokenizer", (spoken.tokenizer_class,), {"COMMANDS": set()})
+    try:
+        tokens: list[Token] = tokenizer(spoken).tokenize(script)
+    except TokenError:
+        raise EtlError("A quote or comment is never closed.", "Close it.") from None
+    return tokens
+
+
+def split_script(db: Database, script: str) -> Iterator[Statement]:
+    if db.splits_scripts_itself:
+        if script.strip():
+            yield Statement(script, 1)
+        return
+    tokens, first = tokenize(script, db.sql_dialect), 0
+    for index, token in enumerate([*tokens, None]):
+        if token and token.token_type != TokenType.SEMICOLON:
+            continue
+        if index > first:
+            start = tokens[first].start
+            sql = script[start : token.start if token else None]
+            words = [script[word.start : word.end + 1].upper() for word in tokens[first:index]]
+            if token and not db.ends_statement(sql, words):
+                continue
+            yield Statement(sql.strip(), script.count("\n", 0, start) + 1)
+        first = index + 1

@@ -1,0 +1,111 @@
+"""SQLite, through Python's own driver.
+
+A second copy of the library in one process, such as ADBC's, could not share a transaction with
+our bookkeeping, and would break the first one's file locks.
+"""
+
+import os
+import sqlite3
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+
+from airflow_redcap_etl.core.errors import EtlError, TransientError
+from airflow_redcap_etl.core.tables import Storage
+from airflow_redcap_etl.databases.base import Binding, Database
+
+if TYPE_CHECKING:
+    import polars as pl
+
+BUSY_SECONDS = 120
+ROWS_AT_ONCE = 2000  # as Python objects
+
+_BINDINGS = """
+SELECT tbl_name, 'trigger', name, tbl_name, NULL FROM sqlite_master WHERE type = 'trigger'
+UNION
+SELECT k."table", 'foreign key', k."from", t.name, k."table"
+  FROM sqlite_master t, pragma_foreign_key_list(t.name) k WHERE t.type = 'table'
+"""
+
+
+class Sqlite(Database):
+    title = "SQLite"
+    sql_dialect = "sqlite"
+    types = {**Database.types, "auto": "INTEGER PRIMARY KEY"}  # noqa: RUF012
+    storage = Storage(enforces_sizes=False)
+    max_columns: int | None = 2000  # type: ignore[misc]
+    epoch_seconds = "(julianday('now') - 2440587.5) * 86400"
+    has_constraints = False  # they cannot be added to a table, so REDCap-ETL's have none
+    has_one_writer = True
+
+    @property
+    def file(self) -> Path:
+        return Path(self.address.database)
+
+    def create(self) -> None:
+        self.file.parent.mkdir(0o700, parents=True, exist_ok=True)
+        if not self.file.exists():
+            self.file.touch(0o600)
+
+    def connect(self) -> Any:
+        """Until ``create`` is called, a missing file reads as an empty database."""
+        target = self.file if self.file.exists() else ":memory:"
+        return sqlite3.connect(target, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+
+    def _create_engine(self) -> sa.Engine:
+        def connect() -> Any:
+            connection = self.connect()
+            # Otherwise a rename fails on users' views of the table that was just dropped.
+            connection.execute("PRAGMA legacy_alter_table = ON")
+            connection.execute("PRAGMA cache_size = -65536")  # a spill locks readers out
+            return connection
+
+        return sa.create_engine("sqlite://", creator=connect, poolclass=sa.NullPool)
+
+    def explain(self, error: Exception) -> EtlError:
+        text = f"{self}: {error}."
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
+            return TransientError(text, "Close the program that holds the file open.")
+        return EtlError(text)
+
+    def identity(self) -> tuple[Any, ...]:
+        return (self.file.resolve(),)
+
+    def _begin(self, connection: sa.Connection) -> None:
+        self.execute(connection, "BEGIN IMMEDIATE")
+
+    def _lock(self, connection: sa.Connection) -> None:
+        """Every transaction here is exclusive."""
+
+    def ends_statement(self, sql: str, words: list[str]) -> bool:
+        return sqlite3.complete_statement(f"{sql};")
+
+    def fold(self, name: str) -> str:
+        return name.lower()
+
+    def drop_tables(self, connection: sa.Connection, names: Collection[str]) -> None:
+        for name in names:
+            super().drop_tables(connection, [name])
+
+    def replace_view(self, connection: sa.Connection, name: str, query: str) -> None:
+        self.execute(connection, f"DROP VIEW IF EXISTS {self.quote(name)}")
+        self.execute(connection, f"CREATE VIEW {self.quote(name)} AS {query}")
+
+    def bindings(self, connection: sa.Connection, names: Collection[str]) -> list[Binding]:
+        wanted = set(map(self.fold, names))
+        rows = self.execute(connection, _BINDINGS)
+        return [Binding(*row) for row in rows if self.fold(row[0]) in wanted]
+
+    def missing_rights(self, connection: sa.Connection, names: Collection[str]) -> list[str]:
+        folder = next(path for path in self.file.parents if path.exists())
+        paths = (path for path in (self.file, folder) if path.exists())
+        return [f"write access to {path}" for path in paths if not os.access(path, os.W_OK)]
+
+    def write(self, connection: sa.Connection, table: str, frame: "pl.DataFrame") -> None:
+        marks = ", ".join("?" * frame.width)
+        sql = f"INSERT INTO {self.quote(table)} ({self.quote_all(frame.columns)}) VALUES ({marks})"
+        cursor = connection.connection.cursor()
+        for rows in frame.iter_slices(ROWS_AT_ONCE):
+            cursor.executemany(sql, zip(*(column.to_list() for column in rows), strict=True))  # type: ignore[arg-type]

@@ -1,0 +1,140 @@
+"""Tables filled out of sight, then switched with the live ones all at once."""
+
+import hashlib
+import re
+from collections.abc import Collection, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import sqlalchemy as sa
+from msgspec import Struct
+
+from airflow_redcap_etl.core.tables import LabelView, Table
+from airflow_redcap_etl.databases.views import view_query
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from airflow_redcap_etl.databases.base import Database
+
+OWN_PREFIX = "_etl_"
+
+
+def short_hash(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(), digest_size=6).hexdigest()
+
+
+class Layout(Struct, frozen=True):
+    """Tables that are published together, parents first."""
+
+    tables: tuple[Table, ...] = ()
+    views: tuple[LabelView, ...] = ()
+    primary_keys: bool = False
+    foreign_keys: bool = False
+    exact_files: bool = False  # write text that a spreadsheet would run as it is
+
+
+class Staging:
+    """The hidden tables of one load. ``number`` orders an owner's loads; ``salt`` is unique."""
+
+    keys_come_first = False
+
+    def __init__(self, db: "Database", owner: str, number: int, salt: str, layout: Layout) -> None:
+        self.db = db
+        self.layout = layout
+        self.number = number
+        self.salt = salt
+        self.prefix = f"{OWN_PREFIX}s{short_hash(owner)}_"
+
+    def name(self, table: str) -> str:
+        # Hashed, because long names truncate alike.
+        return f"{self.prefix}{self.number}_{short_hash(self.salt, table)}"
+
+    def create(self, connection: sa.Connection) -> None:
+        for table in self.layout.tables:
+            keys = self.key_clauses(table) if self.keys_come_first else []
+            self.db.create_table(connection, table, self.name(table.name), keys)
+
+    def key_clauses(self, table: Table, live: bool = False) -> list[str]:
+        if not self.db.has_constraints:
+            return []
+        quote, clauses = self.db.quote, []
+        # MySQL's foreign-key names are database-wide, and PostgreSQL's index names schema-wide.
+        constraint = f"CONSTRAINT {OWN_PREFIX}{short_hash(self.name(table.name), live)}"
+        if self.layout.primary_keys:
+            clauses.append(f"{constraint}_pk PRIMARY KEY ({quote(table.key)})")
+        if self.layout.foreign_keys and table.parent:
+            parent = next(t for t in self.layout.tables if t.name == table.parent)
+            target = quote(parent.name if live else self.name(parent.name))
+            clauses.append(
+                f"{constraint}_fk FOREIGN KEY ({quote(table.link)})"
+                f" REFERENCES {target} ({quote(parent.key)})"
+            )
+        return clauses
+
+    def add_keys(self, connection: sa.Connection) -> None:
+        for table in () if self.keys_come_first else self.layout.tables:
+            for clause in self.key_clauses(table):
+                name = self.db.quote(self.name(table.name))
+                self.db.execute(connection, f"ALTER TABLE {name} ADD {clause}")
+
+    def begin_part(self, part: str) -> None:
+        """Forget what an interrupted attempt wrote. A transaction does this by itself."""
+
+    def write(
+        self, connection: sa.Connection, table: Table, frame: "pl.DataFrame", part: str
+    ) -> int:
+        """Append rows. Returns how many cells were changed to stay text in a spreadsheet."""
+        with self.db.naming_wide(table):
+            self.db.write(connection, self.name(table.name), frame)
+        return 0
+
+    def read(self, connection: sa.Connection, table: Table) -> Iterator[tuple[Any, ...]]:
+        return self.db.read(connection, Table(self.name(table.name), table.columns))
+
+    def add(self, connection: sa.Connection, table: Table, frame: "pl.DataFrame") -> None:
+        """Stage a whole small table that is no part of the layout."""
+        self.db.drop_tables(connection, [self.name(table.name)])
+        self.db.create_table(connection, table, self.name(table.name))
+        if frame.height:
+            self.write(connection, table, frame, "all")
+
+    def switch(
+        self, connection: sa.Connection, added: Sequence[Table], old_views: Collection[str]
+    ) -> None:
+        """Make the staged tables the live ones. Call ``complete`` next."""
+        db = self.db
+        tables = [table.name for table in (*self.layout.tables, *added)]
+        views = {*old_views, *(view.name for view in self.layout.views)}
+        with db.remaking(connection, [*views, *tables]):
+            self.drop_views(connection, views)
+            db.drop_tables(connection, tables)
+            for table in tables:
+                db.rename_table(connection, self.name(table), table)
+            self.create_views(connection)
+
+    def has_switched(self, connection: sa.Connection) -> bool:
+        """Whether a switch outlived its transaction, as it can without transactional DDL."""
+        return False
+
+    def complete(self, connection: sa.Connection) -> None:
+        """Whatever must follow a switch but cannot be part of it. Safe to repeat."""
+
+    def expose(self, connection: sa.Connection, table: sa.Table) -> None:
+        """Let users read one of our own tables in the way they read theirs."""
+
+    def drop_views(self, connection: sa.Connection, names: Collection[str]) -> None:
+        for name in names:
+            self.db.execute(connection, f"DROP VIEW IF EXISTS {self.db.quote(name)}")
+
+    def create_views(self, connection: sa.Connection) -> None:
+        for view in self.layout.views:
+            self.db.replace_view(connection, view.name, view_query(self.db, view))
+
+    def drop(self, connection: sa.Connection) -> None:
+        """Drop this load's staging and that of the owner's earlier loads, never a later one's."""
+        names = [name for name in self.db.relations(connection) if self.is_spent(name)]
+        self.db.drop_tables(connection, names)
+
+    def is_spent(self, name: str) -> bool:
+        match = re.match(rf"{self.prefix}(\d+)_", name)
+        return match is not None and int(match[1]) <= self.number

@@ -1,0 +1,33 @@
+"""The SQL of a label view."""
+
+from typing import TYPE_CHECKING
+
+from airflow_redcap_etl.core.tables import LabelView, ViewColumn
+
+if TYPE_CHECKING:
+    from airflow_redcap_etl.databases.base import Database
+
+
+def view_query(db: "Database", view: LabelView) -> str:
+    columns = ", ".join(_expression(db, column) for column in view.columns)
+    return f"SELECT {columns} FROM {db.quote(view.table)}"
+
+
+def _expression(db: "Database", column: ViewColumn) -> str:
+    name = db.quote(column.name)
+    if column.labels is None:
+        return name
+
+    def equals(other: str, value: int | str) -> str:
+        left = db.quote(other) if isinstance(value, int) else db.exact_text(db.quote(other))
+        return f"{left} = {db.literal(value)}"
+
+    cases = []
+    for label in column.labels:
+        condition = equals(column.name, label.code)
+        if label.only_where:
+            condition += f" AND {equals(*label.only_where)}"
+        cases.append(f"WHEN {condition} THEN {db.literal(label.text)}")
+    otherwise = "NULL" if column.otherwise is None else db.literal(column.otherwise)
+    shown = f"CASE {' '.join(cases)} ELSE {otherwise} END" if cases else otherwise
+    return f"{shown} AS {name}"

@@ -1,0 +1,239 @@
+"""REDCap's export API: limits, retries, and errors that quote no data."""
+
+import hashlib
+import re
+import ssl
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from email.utils import parsedate_to_datetime
+from typing import Any, Self, TypeVar
+from urllib.parse import urlencode
+
+import httpx
+import msgspec
+import tenacity
+
+from airflow_redcap_etl.core.connections import RedcapEndpoint
+from airflow_redcap_etl.core.errors import EtlError, TransientError
+from airflow_redcap_etl.formats.redcap.budget import RequestBudget
+from airflow_redcap_etl.formats.redcap.settings import RedcapSettings
+
+MAX_REPLY_BYTES = 1 << 30
+MAX_RETRY_AFTER_SECONDS = 900
+CONNECT_SECONDS = 20
+
+T = TypeVar("T")
+Params = Mapping[str, str | Sequence[str]]
+
+
+class BadReplyError(TransientError):
+    """REDCap was reached but gave no usable answer. Asking for less may help."""
+
+
+class RedcapClient:
+    def __init__(
+        self,
+        endpoint: RedcapEndpoint,
+        settings: RedcapSettings = RedcapSettings(),  # noqa: B008 (frozen)
+        slots: threading.Semaphore | None = None,
+        on_retry: Callable[[str], None] = lambda text: None,
+    ) -> None:
+        url = httpx.URL(endpoint.url)
+        self.url = str(url.copy_with(userinfo=b"", query=None))  # fit to be shown
+        self.token_hash = hashlib.sha256(endpoint.token.upper().encode()).hexdigest()
+        self._endpoint = endpoint
+        self._attempts = settings.request_attempts
+        self._slots = slots or threading.Semaphore(settings.max_requests)
+        self._on_retry = on_retry
+        self._closed = threading.Event()
+        self._quiet_until = 0.0
+        self._ban: EtlError | None = None
+        self._http = httpx.Client(
+            verify=_trust(endpoint) if url.scheme == "https" else False,
+            timeout=httpx.Timeout(
+                settings.request_timeout.total_seconds(), connect=CONNECT_SECONDS
+            ),
+            headers={"Content-Type": "application/x-www-form-urlencoded"},
+        )
+        self._budget = RequestBudget(url.netloc.decode(), settings.requests_per_minute)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._closed.set()
+        self._http.close()
+        self._budget.close()
+
+    def version(self) -> str:
+        return self.request("version", _version)
+
+    def export(self, content: str, **params: str | Sequence[str]) -> Any:
+        """One export, decoded. A list is sent as ``name[0]``, ``name[1]`` and so on."""
+        return self.request(content, msgspec.json.decode, params)
+
+    def request(self, content: str, parse: Callable[[bytes], T], params: Params | None = None) -> T:
+        """``parse`` raises ValueError for a reply that is not what was asked for."""
+        return self.retrying()(self.attempt, content, parse, params or {})
+
+    def retrying(
+        self, stop: threading.Event | None = None, extra_attempts: int = 0
+    ) -> tenacity.Retrying:
+        def report(state: tenacity.RetryCallState) -> None:
+            assert state.outcome
+            self._on_retry(f"{state.outcome.exception()} Trying again.")
+
+        stop = stop or self._closed
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(TransientError),
+            stop=tenacity.stop_after_attempt(self._attempts + extra_attempts)
+            | tenacity.stop_when_event_set(stop),
+            wait=tenacity.wait_exponential(multiplier=0.25, max=min(2 ** (self._attempts - 3), 60)),
+            sleep=tenacity.sleep_using_event(stop),
+            before_sleep=report,
+            reraise=True,
+        )
+
+    def attempt(
+        self,
+        content: str,
+        parse: Callable[[bytes], T],
+        params: Params,
+        stop: threading.Event | None = None,
+    ) -> T:
+        # PHP drops variables past max_input_vars, so the token and options go first.
+        form = {"token": self._endpoint.token, "content": content}
+        form |= {"format": "json", "returnFormat": "json"}
+        form |= {name: value for name, value in params.items() if isinstance(value, str)}
+        for name, values in params.items():
+            if not isinstance(values, str):
+                form |= {f"{name}[{index}]": value for index, value in enumerate(values)}
+        with self._slots:
+            body = self._post(urlencode(form), stop or self._closed)
+        try:
+            return parse(body)
+        except ValueError:
+            raise BadReplyError(
+                f"REDCap's reply to '{content}' is not what was asked for: {_describe(body)}.",
+                f"If this lasts, check that {self.url} is the API's address.",
+            ) from None
+
+    def _post(self, form: str, stop: threading.Event) -> bytes:
+        while (pause := self._quiet_until - time.monotonic()) > 0 and not stop.wait(pause):
+            pass
+        if not stop.is_set() and not self._ban:
+            self._budget.take(stop)
+        if self._ban or stop.is_set():
+            raise self._ban or EtlError("The request was called off.")
+        try:
+            with self._http.stream("POST", self._endpoint.url, content=form) as response:
+                body = _read(response)
+        except httpx.RequestError as error:
+            raise self._unreachable(error) from None
+        self._check(response, body)
+        return body
+
+    def _unreachable(self, error: httpx.RequestError) -> EtlError:
+        if not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+            what = "did not answer in time" if "Timeout" in type(error).__name__ else "hung up"
+            return BadReplyError(f"REDCap at {self.url} {what}.")
+        if reason := re.search(r"certificate verify failed: ([^(]*)", str(error)):
+            return EtlError(
+                f"The TLS certificate of {self.url} is not trusted: {reason[1].strip(' .')}.",
+                "Check the host name, or name its certificate authority in ca_cert_file.",
+            )
+        if "[SSL" in str(error) and "EOF" not in str(error):
+            return EtlError(
+                f"No TLS connection could be made to {self.url}: {error}.",
+                "Check that the server speaks https on this port.",
+            )
+        return TransientError(
+            f"Cannot reach REDCap at {self.url}: {error}.",
+            "Check redcap_api_url, the network and any proxy.",
+        )
+
+    def _check(self, response: httpx.Response, body: bytes) -> None:
+        status, start = response.status_code, body[:4096].lstrip()
+        if not start.startswith((b"[", b"<?xml")) and re.search(rb"(?i)\bIP\b.*\bbanned\b", start):
+            self._ban = EtlError(
+                f"REDCap at {self.url} has banned this machine's address.",
+                "Ask its administrator to lift the ban, then lower requests_per_minute.",
+            )
+            raise self._ban
+        if status in (408, 429) or (status >= 500 and status != 501):
+            self._heed(response.headers.get("Retry-After", ""))
+            kind = TransientError if status in (429, 503) else BadReplyError
+            raise kind(f"REDCap at {self.url} answered HTTP {status}.")
+        if response.is_redirect:
+            target = response.url.join(response.headers.get("Location", "")).copy_with(query=None)
+            raise EtlError(
+                f"{self.url} redirects to {target}, where the token will not be sent.",
+                "Set redcap_api_url to the API's own address, ending in /api/.",
+            )
+        if status in (401, 403):
+            raise EtlError(
+                f"REDCap at {self.url} refused the API token (HTTP {status}).",
+                "Check data_source_api_token, and that its user has the API Export right.",
+            )
+        if status != 200:
+            raise EtlError(
+                f"REDCap at {self.url} refused the request (HTTP {status}{_reason(body)}).",
+                "Check redcap_api_url." if status == 404 else "",
+            )
+
+    def _heed(self, retry_after: str) -> None:
+        """Keep every thread quiet for as long as the server asks, in seconds or until a date."""
+        try:
+            is_number = retry_after.isdecimal()
+            until = 0.0 if is_number else parsedate_to_datetime(retry_after).timestamp()
+        except ValueError:
+            return
+        seconds = int(retry_after) if is_number else until - time.time()
+        if seconds > MAX_RETRY_AFTER_SECONDS:
+            raise EtlError(f"REDCap at {self.url} asks us to wait {seconds:.0f} s.", "Run later.")
+        self._quiet_until = max(self._quiet_until, time.monotonic() + seconds)
+
+
+def _trust(endpoint: RedcapEndpoint) -> ssl.SSLContext | bool:
+    try:
+        return endpoint.verify and ssl.create_default_context(cafile=endpoint.ca_file)
+    except OSError as error:
+        raise EtlError(
+            f"The certificates in {endpoint.ca_file} cannot be read: {error.strerror}.",
+            "Point ca_cert_file at a PEM file.",
+        ) from None
+
+
+def _read(response: httpx.Response) -> bytes:
+    pieces, size = [], 0
+    for piece in response.iter_bytes():
+        pieces.append(piece)
+        size += len(piece)
+        if size > MAX_REPLY_BYTES:
+            raise BadReplyError(f"A reply from REDCap passed {MAX_REPLY_BYTES >> 20} MB.")
+    return b"".join(pieces)
+
+
+def _version(body: bytes) -> str:
+    if not (version := re.fullmatch(rb'\s*"?(\d+(?:\.\d+)+)"?\s*', body)):
+        raise ValueError
+    return version[1].decode()
+
+
+def _describe(body: bytes) -> str:
+    start = body[:256].lstrip()
+    if not start:
+        return "it is empty"
+    return "it is a web page" if start.startswith(b"<") else "it is cut short or malformed"
+
+
+def _reason(body: bytes) -> str:
+    """REDCap's own words. It lists offending values after a colon, and only names are safe."""
+    try:
+        text = msgspec.json.decode(body, type=dict[str, str])["error"]
+    except (ValueError, KeyError):
+        return ""
+    if not re.search('parameter "(fields|forms)"', text):
+        text = re.split(r"[:\['\n]", text)[0]
+    return f": {text[:300].strip(' .')}"

@@ -1,0 +1,48 @@
+"""What every step of one REDCap process starts from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from airflow_redcap_etl.core.errors import ConfigError, Problem
+from airflow_redcap_etl.formats.redcap.config import TaskConfig, Workflow
+from airflow_redcap_etl.formats.redcap.rules import Rules, parse_rules
+from airflow_redcap_etl.formats.redcap.settings import RedcapSettings
+
+
+@dataclass(frozen=True, repr=False)
+class Job:
+    process_id: str
+    workflow: Workflow
+    settings: RedcapSettings
+    load_steps: dict[str, str]  # task name -> step id
+
+    @property
+    def tasks(self) -> tuple[TaskConfig, ...]:
+        return self.workflow.tasks
+
+    @property
+    def parallel_batches(self) -> int:
+        return min(self.settings.parallel_batches, self.settings.max_requests)
+
+    def file_problems(self) -> Iterator[Problem]:
+        """What is wrong in the files that the config names, as they are now."""
+        for task in self.tasks:
+            try:
+                for script in (*task.pre_sql, *task.post_sql):
+                    script.read()
+                if rules := written_rules(task):
+                    yield from rules.problems
+            except ConfigError as error:
+                yield from error.problems
+            ca_file = task.destination.tls.ca_file or (task.endpoint and task.endpoint.ca_file)
+            if ca_file and not ca_file.is_file():
+                cause = f"There is no file {ca_file}."
+                yield Problem(cause, "Correct the path.", task.path, key="ca_cert_file")
+            if task.log_file and not task.log_file.parent.is_dir():
+                cause = f"There is no folder {task.log_file.parent}."
+                yield Problem(cause, "Create it, or correct the path.", task.path, key="log_file")
+
+
+def written_rules(task: TaskConfig) -> Rules | None:
+    source = task.rules
+    return source and parse_rules(source.read(), source.file, source.first_line)

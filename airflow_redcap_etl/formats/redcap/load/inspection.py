@@ -1,0 +1,96 @@
+"""The commands that look at a process without running it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from airflow_redcap_etl.core.errors import ConfigError, EtlError, Problem
+from airflow_redcap_etl.core.run import Run, utc_now
+from airflow_redcap_etl.core.status import Status
+from airflow_redcap_etl.databases.bookkeeping import is_installed
+from airflow_redcap_etl.formats.redcap.job import Job
+from airflow_redcap_etl.formats.redcap.load.live import read_state
+from airflow_redcap_etl.formats.redcap.load.plan import Asked
+from airflow_redcap_etl.formats.redcap.load.planning import Planner
+from airflow_redcap_etl.formats.redcap.load.session import Destination, Session
+from airflow_redcap_etl.formats.redcap.load.survey import survey_tasks
+from airflow_redcap_etl.formats.redcap.load.user_sql import refuse_unsplittable
+from airflow_redcap_etl.formats.redcap.load.verifying import verify
+from airflow_redcap_etl.formats.redcap.rules import generate_rules
+from airflow_redcap_etl.formats.redcap.source import read_project
+
+
+class Inspection:
+    def __init__(self, job: Job, run: Run) -> None:
+        self.job = job
+        self.warnings: list[str] = []
+        options = replace(run.options, dry_run=True)
+        self.session = Session(job, replace(run, options=options, log=self._note))
+
+    def _note(self, message: Any) -> None:
+        if message.level == "warning":
+            self.warnings.append(str(message).replace("WARNING: ", "", 1))
+
+    def problems(self) -> Iterator[Problem]:
+        """Each service on its own, so that all faults show at once; then the plan as a whole."""
+        session, found = self.session, []
+
+        def attempt(work: Any, *args: Any) -> None:
+            try:
+                work(*args)
+            except ConfigError as error:
+                found.extend(error.problems)
+            except EtlError as error:
+                found.append(Problem(str(error), file=self.job.workflow.path))
+
+        for task in self.job.tasks:
+            if task.endpoint:
+                attempt(survey_tasks, session, [task])
+        attempt(lambda: [is_installed(destination.db) for destination in session.destinations])
+        for destination in [] if found else session.destinations:
+            attempt(refuse_unsplittable, destination)
+            if destination.sources:
+                attempt(lambda each: Planner(session, each, Asked(full=True)).draft(), destination)
+        known = {str(problem) for problem in self.job.file_problems()}
+        fresh = (text for text in self.warnings if not any(map(text.endswith, known)))
+        found += (Problem(text, is_warning=True) for text in fresh)
+        return (problem for problem in dict.fromkeys(found) if str(problem) not in known)
+
+    def status(self) -> list[Status]:
+        return [destination.ledger.status() for destination in self.session.destinations]
+
+    def unfinished_run(self) -> str | None:
+        latest = (status.runs[0] for status in self.status() if status.runs)
+        return next((run.run_id for run in latest if run.outcome != "success"), None)
+
+    def _loaded(self) -> list[Destination]:
+        return [d for d in self.session.loaded_destinations if read_state(d).details]
+
+    def set_cutoff(self, cutoff: datetime) -> None:
+        if cutoff > utc_now():
+            raise EtlError(
+                "A cutoff in the future would skip changes.", "Give a time that has passed."
+            )
+        if not (destinations := self._loaded()):
+            raise EtlError(
+                "Nothing has been loaded yet, so there is no cutoff to move.", "Run first."
+            )
+        for destination in destinations:
+            with destination.db.exclusive() as connection:
+                destination.ledger.store_state(connection, cutoff=cutoff)
+
+    def reset_state(self) -> None:
+        for destination in self._loaded():
+            with destination.db.exclusive() as connection:
+                destination.ledger.forget_state(connection)
+
+    def verify(self) -> list[str]:
+        return [line for d in self.session.loaded_destinations for line in verify(self.session, d)]
+
+    def generate_rules(self, options: dict[str, Any]) -> str:
+        task = next((task for task in self.job.tasks if task.endpoint), None)
+        if task is None:
+            raise EtlError("This config names no REDCap project.")
+        project = read_project(self.session.client(task), needs_surveys=True)
+        return generate_rules(project, replace(task.autogen, **options))

@@ -1,0 +1,158 @@
+"""The destination as it is now, and whether and how a load can replace what is there."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import msgspec
+import sqlalchemy as sa
+
+from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.tables import Table
+from airflow_redcap_etl.databases.base import Binding, Database
+from airflow_redcap_etl.databases.bookkeeping import is_installed
+from airflow_redcap_etl.databases.ledger import State
+from airflow_redcap_etl.databases.staging import OWN_PREFIX, Layout
+from airflow_redcap_etl.formats.redcap.load.changes import listed
+from airflow_redcap_etl.formats.redcap.load.plan import Memory
+from airflow_redcap_etl.formats.redcap.load.session import Destination
+
+UNBIND_FIX = "Drop it in pre-processing SQL and create it again in post-processing SQL."
+
+
+def memory_of(state: State) -> Memory | None:
+    return msgspec.json.decode(state.details, type=Memory) if state.details else None
+
+
+def read_state(destination: Destination) -> State:
+    is_installed(destination.db)  # which refuses a newer format
+    with destination.db.reading() as connection:
+        return destination.ledger.state(connection)
+
+
+def refuse_unstorable(db: Database, layout: Layout, system: Sequence[Table]) -> None:
+    tables = (*layout.tables, *system)
+    for table in tables:
+        if db.max_columns and len(table.columns) > db.max_columns:
+            raise db.too_wide(table)
+    relations = [table.name for table in tables] + [view.name for view in layout.views]
+    if reserved := [name for name in relations if name.lower().startswith(OWN_PREFIX)]:
+        raise EtlError(
+            f"Names that start with {OWN_PREFIX} are taken: {listed(reserved)}.", "Rename."
+        )
+    most = db.max_name_bytes or float("inf")
+    long = [f"'{name}'" for name in relations if len(name.encode()) > most]
+    long += [f"'{t.name}.{name}'" for t in tables for name in t.names if len(name.encode()) > most]
+    if long:
+        raise EtlError(
+            f"{db.title} allows names of up to {most} characters, and these are longer:"
+            f" {listed(long)}.",
+            "Give shorter names in the rules ('redcap-etl rules' prints the generated ones), or"
+            " shorten table_prefix or the label suffixes.",
+        )
+
+
+class LiveTables:
+    def __init__(
+        self,
+        destination: Destination,
+        connection: sa.Connection,
+        layout: Layout,
+        system: Sequence[Table],
+    ) -> None:
+        self.destination = destination
+        self.db = destination.db
+        self.connection = connection
+        self.layout = layout
+        self.kinds = self.db.published(connection)
+        self._wanted = {table.name: "table" for table in (*layout.tables, *system)}
+        self._wanted |= {view.name: "view" for view in layout.views}
+        self.present = [name for name in self._wanted if self.has(name)]
+
+    def has(self, name: str) -> bool:
+        return self.db.fold(name) in self.kinds
+
+    def refuse_obstacles(self, adopt: bool) -> None:
+        """Whatever would make publishing fail, or take what is not ours."""
+        db, ledger = self.db, self.destination.ledger
+        for name in self.present:
+            if (kind := self.kinds[db.fold(name)]) not in (self._wanted[name], "file"):
+                raise EtlError(
+                    f"'{name}' is a {kind} in {db}, where this load needs a {self._wanted[name]}.",
+                    "Drop or rename it, or set table_prefix.",
+                )
+        if missing := db.missing_rights(self.connection, self.present):
+            raise EtlError(f"The user lacks rights in {db}: {listed(missing)}.", "Grant them.")
+        owners = {} if adopt else ledger.owners(self.connection)
+        for table in self.layout.tables:
+            owner = owners.get(db.fold(table.name), ledger.process)
+            if owner != ledger.process and self.has(table.name):
+                raise EtlError(
+                    f"Table '{table.name}' in {db} is loaded by the process '{owner}'.",
+                    "Set table_prefix or, to take the table over, run once with --adopt or the"
+                    " trigger option adopt.",
+                )
+
+    def why_not_intact(self, counts: dict[str, int]) -> str | None:
+        """Whether the tables are as the last load left them."""
+        for name in self._wanted:
+            if not self.has(name):
+                return f"'{name}' is missing"
+        owners = self.destination.ledger.owners(self.connection)
+        for table in self.layout.tables:
+            if owners.get(self.db.fold(table.name)) != self.destination.ledger.process:
+                return f"another process has loaded '{table.name}'"
+            if set(table.names) - set(self.db.column_names(self.connection, table.name)):
+                return f"'{table.name}' lacks a column"
+            if self.db.count(self.connection, table.name) != counts.get(table.name):
+                return f"rows of '{table.name}' were added or deleted by someone else"
+        return None
+
+    def bindings(self) -> tuple[list[Binding], list[Binding]]:
+        """What users have tied to the tables, and our links from tables no longer loaded."""
+        fold, found = self.db.fold, self.db.bindings(self.connection, self.present)
+        parents = {fold(t.name): t.parent and fold(t.parent) for t in self.layout.tables}
+        ours = {fold(name) for name in self._wanted}
+        script = self.destination.post_sql.lower() if found else ""
+        users, stale, label_views = [], [], self.label_views()
+        for binding in found:
+            holder = binding.holder and fold(binding.holder)
+            if binding.name.startswith(OWN_PREFIX):
+                stale += [binding] if holder not in ours else []
+            elif holder not in ours:
+                if binding.kind != "view" or binding.name not in label_views:
+                    users.append(binding)
+            elif binding.target and parents.get(holder or "") == fold(binding.target):
+                continue  # a link that REDCap-ETL made
+            elif not _is_remade(binding, script):
+                users.append(binding)
+        return users, list({(b.holder, b.name): b for b in stale}.values())
+
+    def label_views(self) -> list[str]:
+        """Those that exist, wanted or not: REDCap-ETL drops them with their tables."""
+        suffixes = {task.label_view_suffix for task in self.destination.tasks}
+        names = {table.name + suffix for table in self.layout.tables for suffix in suffixes}
+        if last := memory_of(self.destination.ledger.state(self.connection)):
+            names |= {view for view, table in last.views.items() if table in self._wanted}
+        names -= {name for name, kind in self._wanted.items() if kind == "table"}
+        return sorted(n for n in names if self.kinds.get(self.db.fold(n)) in ("view", "file"))
+
+    def refuse_refill(self, bindings: Sequence[Binding], sql_is_repeatable: bool) -> None:
+        for cause in self._refill_obstacles(bindings, sql_is_repeatable):
+            raise EtlError(cause, UNBIND_FIX)
+
+    def _refill_obstacles(self, bindings: Sequence[Binding], repeatable: bool) -> Iterator[str]:
+        children = {self.db.fold(table.name) for table in self.layout.tables if table.parent}
+        for binding in bindings:
+            if binding.target and self.db.fold(binding.target) in children:
+                yield f"The {binding} points at '{binding.target}', whose keys do not last."
+        if self.destination.post_sql and not repeatable:
+            yield (
+                f"The {bindings[0]} would be lost with its table, and the post-processing SQL"
+                " expects new tables. Set sql_is_repeatable if that SQL can run twice. Otherwise:"
+            )
+
+
+def _is_remade(binding: Binding, post_sql: str) -> bool:
+    """REDCap-ETL drops it with its table every run, and the post-processing SQL makes it again."""
+    word = "references" if binding.kind == "foreign key" else binding.name.lower().strip('"')
+    return re.search(rf"(?<!\w){re.escape(word)}(?!\w)", post_sql) is not None

@@ -1,0 +1,119 @@
+"""A REDCap-ETL config compiled to a process."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from airflow_redcap_etl.core.errors import Problem
+from airflow_redcap_etl.core.process import Process, Step
+from airflow_redcap_etl.core.run import Run
+from airflow_redcap_etl.core.status import Status
+from airflow_redcap_etl.formats.redcap import steps
+from airflow_redcap_etl.formats.redcap.config import Workflow, read_workflow
+from airflow_redcap_etl.formats.redcap.job import Job
+from airflow_redcap_etl.formats.redcap.settings import RedcapSettings
+
+if TYPE_CHECKING:
+    from airflow_redcap_etl.formats.redcap.load.inspection import Inspection
+
+FIXED_STEPS = ("start", "pre_sql", "merge_schema", "create_keys", "publish", "post_sql", "finish")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RedcapProcess(Process):
+    job: Job
+
+    format = "redcap"
+    options = (
+        *("full", "start", "end", "records", "resume", "dry_run", "commit"),
+        *("allow_shrink", "adopt", "accept_schema_change"),
+    )
+
+    def _inspect(self, run: Run) -> "Inspection":
+        from airflow_redcap_etl.formats.redcap.load.inspection import Inspection
+
+        return Inspection(self.job, run)
+
+    def check_files(self) -> Iterator[Problem]:
+        return self.job.file_problems()
+
+    def check_services(self, run: Run) -> Iterator[Problem]:
+        return self._inspect(run).problems()
+
+    def unfinished_run(self, run: Run) -> str | None:
+        return self._inspect(run).unfinished_run()
+
+    def status(self, run: Run) -> list[Status]:
+        return self._inspect(run).status()
+
+    def set_cutoff(self, run: Run, cutoff: datetime) -> None:
+        self._inspect(run).set_cutoff(cutoff)
+
+    def reset_state(self, run: Run) -> None:
+        self._inspect(run).reset_state()
+
+    def verify(self, run: Run) -> list[str]:
+        return self._inspect(run).verify()
+
+    def generate_rules(self, run: Run, **autogen: Any) -> str:
+        """Rules for the first project, with these generator options added to the config's."""
+        return self._inspect(run).generate_rules(autogen)
+
+
+def compile_process(path: Path, process_id: str, settings: RedcapSettings) -> RedcapProcess:
+    workflow = read_workflow(path, settings.overrides)
+    job = Job(process_id, workflow, settings, _load_step_ids(workflow))
+    return RedcapProcess(
+        id=process_id,
+        path=path,
+        settings=settings,
+        steps=_steps(job),
+        includes=workflow.includes,
+        warnings=(*workflow.warnings, *_unsent_mail(workflow)),
+        job=job,
+    )
+
+
+def _load_step_ids(workflow: Workflow) -> dict[str, str]:
+    ids, taken = {}, set(FIXED_STEPS)
+    for task in workflow.tasks:
+        if task.endpoint:
+            group = re.sub(r"[^\w-]+", "_", task.name or workflow.path.stem)[:100]
+            while group in taken:
+                group += f"_{task.number}"
+            taken.add(group)
+            ids[task.name] = f"{group}.load"
+    return ids
+
+
+def _steps(job: Job) -> tuple[Step, ...]:
+    chain: list[Step] = [steps.Start(id="start", job=job)]
+
+    def then(kind: type[steps.RedcapStep], id: str, also: tuple[str, ...] = (), **own: Any) -> None:
+        after = tuple(dict.fromkeys((*also, chain[-1].id)))
+        chain.append(kind(id=id, after=after, job=job, **own))
+
+    if any(task.pre_sql for task in job.tasks):
+        then(steps.RunSql, "pre_sql", after_load=False)
+    if job.load_steps:
+        then(steps.MergeSchema, "merge_schema")
+        # One task after another, so that keys and the request limit are those of one process.
+        for task in job.tasks:
+            if task.endpoint:
+                mapping = {"planned_by": "merge_schema", "max_parallel": job.parallel_batches}
+                then(steps.Load, job.load_steps[task.name], ("merge_schema",), task=task, **mapping)
+        then(steps.CreateKeys, "create_keys", tuple(job.load_steps.values()))
+        then(steps.Publish, "publish")
+    if any(task.post_sql for task in job.tasks):
+        then(steps.RunSql, "post_sql", after_load=True)
+    then(steps.Finish, "finish")
+    return tuple(chain)
+
+
+def _unsent_mail(workflow: Workflow) -> Iterator[Problem]:
+    if any(task.email_errors or task.email_summary for task in workflow.tasks):
+        cause, fix = "The email_* properties have no effect here.", "Use Airflow's callbacks."
+        yield Problem(cause, fix, workflow.path, is_warning=True)

@@ -1,0 +1,157 @@
+"""Questions put to a REDCap project: its design, its record ids, its columns."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from functools import cache
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from airflow_redcap_etl.core.background import in_background
+from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.formats.redcap.client import Params, RedcapClient
+from airflow_redcap_etl.formats.redcap.project import (
+    EVENT,
+    GROUP,
+    INSTANCE,
+    INSTRUMENT,
+    Project,
+    describe_project,
+    status_field,
+)
+
+MAX_VARIABLES = 900  # PHP's max_input_vars is 1000 by default
+RAW_RECORDS = {
+    "type": "flat",
+    "rawOrLabel": "raw",
+    "rawOrLabelHeaders": "raw",
+    "exportCheckboxLabel": "false",
+}
+# The world's clocks run from 12 hours behind UTC to 14 ahead.
+FURTHEST_BEHIND, FURTHEST_AHEAD = timedelta(hours=-12), timedelta(hours=14)
+HOUR = timedelta(hours=1)
+
+_rows = msgspec.json.Decoder(list[dict[str, Any]]).decode
+
+
+class Listing(NamedTuple):
+    shapes: dict[str, str]  # record id -> a digest of its events, instances and group
+    rows: int
+
+
+def read_project(client: RedcapClient, needs_surveys: bool) -> Project:
+    def info(body: bytes) -> dict[str, Any]:
+        reply = msgspec.json.decode(body, type=dict[str, Any])
+        if "project_id" not in reply:
+            raise ValueError
+        return reply
+
+    def some_rows(body: bytes) -> list[dict[str, Any]]:
+        if not (rows := _rows(body)):
+            raise ValueError
+        return rows
+
+    def whole_xml(body: bytes) -> bytes:
+        if not body.rstrip().endswith(b"</ODM>"):
+            raise ValueError
+        return body
+
+    # Alone at first, so that a wrong token or a ban costs one request.
+    about = client.request("project", info)
+    tables = {
+        content: in_background(client.request, content, some_rows)
+        for content in ("metadata", "instrument", "exportFieldNames")
+    }
+    xml, form_events = None, []
+    if needs_surveys or about.get("has_repeating_instruments_or_events") not in (0, "0"):
+        xml = in_background(
+            client.request, "project_xml", whole_xml, {"returnMetadataOnly": "true"}
+        )
+    if about.get("is_longitudinal") in (1, "1"):
+        form_events = client.request("formEventMapping", _rows)
+    return describe_project(
+        info=about,
+        metadata=tables["metadata"].result(),
+        instruments=tables["instrument"].result(),
+        field_names=tables["exportFieldNames"].result(),
+        form_events=form_events,
+        xml=xml.result() if xml else None,
+    )
+
+
+def _list(client: RedcapClient, record_id: str, params: Params) -> list[Any]:
+    keys = [(name, str | int | None, "") for name in (EVENT, INSTRUMENT, INSTANCE, GROUP)]
+    row = msgspec.defstruct("Row", [("id", str | int), *keys], rename={"id": record_id}, gc=False)
+    decode = msgspec.json.Decoder(list[row]).decode  # type: ignore[valid-type]
+    return client.request("record", decode, {**RAW_RECORDS, "fields": [record_id], **params})
+
+
+def list_ids(client: RedcapClient, record_id: str, **params: str | Sequence[str]) -> list[str]:
+    """Distinct ids in REDCap's order. Blank parameters are left out, as some versions need."""
+    rows = _list(client, record_id, {name: value for name, value in params.items() if value})
+    return list(dict.fromkeys(str(row.id) for row in rows))
+
+
+def list_records(client: RedcapClient, project: Project) -> Listing:
+    """Every record's shape, which shows deletions that REDCap's date filter may not."""
+    # A repeating form's rows come only with one of its fields.
+    statuses = [status_field(form).name for form in project.repeating_forms][:MAX_VARIABLES]
+    params: Params = {"fields": [project.record_id, *statuses], "exportDataAccessGroups": "true"}
+    rows = _list(client, project.record_id, params)
+    keys = defaultdict(list)
+    for row in rows:
+        keys[str(row.id)].append(msgspec.structs.astuple(row)[1:])
+
+    @cache
+    def digest(shape: frozenset[tuple[object, ...]]) -> str:
+        text = sorted(",".join(str(part or "") for part in key) for key in shape)
+        return hashlib.blake2b(repr(text).encode(), digest_size=8).hexdigest()
+
+    return Listing({record: digest(frozenset(own)) for record, own in keys.items()}, len(rows))
+
+
+def list_changed(
+    client: RedcapClient,
+    record_id: str,
+    start: datetime | None,
+    end: datetime | None,
+    zone: str | None,
+) -> list[str]:
+    """The records saved in an interval, or a few more. REDCap wants its own wall-clock times."""
+
+    def readings(moment: datetime, other: timedelta) -> list[datetime]:
+        # When the clocks go back an hour repeats, and either offset may be the one that counts.
+        offsets = [FURTHEST_BEHIND, FURTHEST_AHEAD]
+        if zone:
+            moments = (moment, moment + other)
+            offsets = [m.astimezone(ZoneInfo(zone)).utcoffset() or timedelta() for m in moments]
+        return [moment + offset for offset in offsets]
+
+    utc, bounds = ZoneInfo("UTC"), {}
+    if start:
+        bounds["dateRangeBegin"] = min(readings(start.astimezone(utc), HOUR))
+    if end:
+        bounds["dateRangeEnd"] = max(readings(end.astimezone(utc), -HOUR))
+    texts = {name: f"{moment:%Y-%m-%d %H:%M:%S}" for name, moment in bounds.items()}
+    return list_ids(client, record_id, **texts)
+
+
+def record_params(fields: Sequence[str], forms: Sequence[str]) -> dict[str, str | Sequence[str]]:
+    extras = {"exportSurveyFields": "true", "exportDataAccessGroups": "true"}
+    return {**RAW_RECORDS, **extras, "fields": fields, "forms": forms}
+
+
+def probe_columns(client: RedcapClient, params: Params, ids: Sequence[str]) -> list[str]:
+    """The columns that an export really has. Export rights drop some without a word."""
+    for attempt in range(3):  # a record may just have been deleted, or a reply be empty
+        rows = client.request("record", _rows, {**params, "records": [ids[attempt % len(ids)]]})
+        if rows:
+            return list(rows[0])
+    raise EtlError(
+        "REDCap lists records that it then does not export.",
+        "If the token's export rights hash the record id, give its user Full Data Set rights"
+        " on the first form.",
+    )
