@@ -1,0 +1,77 @@
+"""The DAG of a process, and the DAG that stands in for a broken config."""
+
+import hashlib
+import re
+import textwrap
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from airflow.sdk import DAG, CronDataIntervalTimetable
+
+from airflow_redcap_etl.core.errors import ConfigError, Problem
+from airflow_redcap_etl.core.process import Process
+from airflow_redcap_etl.core.settings import Settings
+from airflow_redcap_etl.factory.tasks import add_tasks
+from airflow_redcap_etl.operators.broken_config import BrokenConfigOperator
+
+STAND_IN_PREFIX = "broken_config."
+
+
+def process_dag(process: Process, default_args: dict[str, Any]) -> DAG:
+    settings = process.settings
+    try:
+        dag = DAG(
+            process.id,
+            description=f"Runs {process.path.name}",
+            schedule=_schedule(settings),
+            start_date=_start_date(settings),
+            catchup=False,
+            max_active_runs=1,
+            tags={process.format, *settings.tags},
+            default_args=default_args,
+            auto_register=False,
+        )
+        add_tasks(process, dag.task_group)
+        # Airflow would do this later, and on a failure disable every DAG of the file.
+        dag.validate()
+    except Exception as error:
+        cause = f"Airflow cannot make a DAG of it: {str(error).rstrip('.')}."
+        fix = "Check its entry in redcap-etl.yaml."
+        raise ConfigError(Problem(cause, fix, file=process.path)) from None
+    return dag
+
+
+def stand_in_dag(config: Path, error: ConfigError, default_args: dict[str, Any]) -> DAG:
+    """Runs once and fails, so that the config shows in red and failure callbacks fire."""
+    name = re.sub(r"[^\w-]", "_", config.name)[:100]
+    digest = hashlib.sha256(bytes(config)).hexdigest()[:8]
+    dag = DAG(
+        f"{STAND_IN_PREFIX}{name}.{digest}",
+        dag_display_name=f"Broken config: {config}",
+        description=textwrap.shorten(str(error), 500),
+        doc_md=textwrap.indent(str(error), "    "),  # as a code block, so that it stays text
+        schedule="@once",
+        start_date=datetime(2000, 1, 1, tzinfo=ZoneInfo("UTC")),
+        is_paused_upon_creation=False,
+        tags={"broken config"},
+        default_args=default_args,
+        auto_register=False,
+    )
+    BrokenConfigOperator(task_id="report", problems=str(error), dag=dag)
+    return dag
+
+
+def _schedule(settings: Settings) -> CronDataIntervalTimetable | str | None:
+    if settings.schedule in (None, "@once"):
+        return settings.schedule
+    # A bare cron string gives every run an empty interval, and so nothing to backfill.
+    return CronDataIntervalTimetable(str(settings.schedule), settings.timezone)
+
+
+def _start_date(settings: Settings) -> datetime | None:
+    start = settings.start_date
+    if start and not start.tzinfo:
+        return start.replace(tzinfo=ZoneInfo(settings.timezone))
+    return start

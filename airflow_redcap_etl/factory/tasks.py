@@ -1,0 +1,101 @@
+"""A process's steps as Airflow tasks."""
+
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import DAG, TaskGroup
+
+from airflow_redcap_etl import catalog
+from airflow_redcap_etl.core.process import MappedStep, Process, Step
+from airflow_redcap_etl.core.settings import Settings
+from airflow_redcap_etl.operators.dag_run import task_name
+from airflow_redcap_etl.operators.form import trigger_form
+from airflow_redcap_etl.operators.step import PLAN_SUFFIX, PlanBatchesOperator, StepOperator
+from airflow_redcap_etl.operators.task_test import PlannedBatches, allow_test_without_map_index
+
+
+class EtlTaskGroup(TaskGroup):
+    """The tasks of one config, in a DAG of your own. A relative path starts at the DAG's file."""
+
+    def __init__(self, config: str | Path, group_id: str | None = None, **kwargs: Any) -> None:
+        config = Path(config)
+        super().__init__(group_id=group_id or task_name(config.stem).replace(".", "_"), **kwargs)
+        add_tasks(catalog.load_process(Path(self.dag.fileloc).resolve().parent / config), self)
+
+
+def add_tasks(process: Process, group: TaskGroup) -> None:
+    """Add the steps to the group, and their options to its DAG's trigger form."""
+    dag: DAG = group.dag
+    for name, param in trigger_form(process).items():
+        if name not in dag.params:
+            dag.params[name] = param
+
+    shared = _arguments_from(process.settings, dag.default_args | group.default_args)
+    groups = {"": group}
+    tasks: dict[str, Any] = {}
+    for step in process.steps:
+        path, _, name = task_name(step.id).rpartition(".")
+        arguments = shared | {
+            "dag": dag,
+            "task_group": _group_at(path, groups),
+            "config": str(process.path),
+            "step_id": step.id,
+        }
+        if isinstance(step, MappedStep):
+            first, last = _mapped_tasks(step, name, arguments)
+        else:
+            first = last = StepOperator(task_id=name, **arguments | _retries(step))
+        first.set_upstream([tasks[each] for each in _upstream(step, list(tasks))])
+        if step.is_final:
+            last.as_teardown(on_failure_fail_dagrun=True)
+        tasks[step.id] = last
+
+
+def _arguments_from(settings: Settings, default_args: dict[str, Any]) -> dict[str, Any]:
+    """What the settings say wins over ``default_args``, which win over our own defaults."""
+    arguments = {
+        "owner": settings.owner,
+        "pool": settings.pool,
+        "queue": settings.queue,
+        "execution_timeout": settings.timeout,
+    }
+    if "retries" not in default_args or settings.retries != Settings().retries:
+        return {"retries": settings.retries} | _without_none(arguments)
+    return _without_none(arguments)
+
+
+def _without_none(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _retries(step: Step) -> dict[str, Any]:
+    return {} if step.retryable else {"retries": 0}
+
+
+def _group_at(path: str, groups: dict[str, TaskGroup]) -> TaskGroup:
+    if path not in groups:
+        parent_path, _, name = path.rpartition(".")
+        parent = _group_at(parent_path, groups)
+        groups[path] = TaskGroup(group_id=name, parent_group=parent, dag=parent.dag)
+    return groups[path]
+
+
+def _mapped_tasks(step: MappedStep, name: str, arguments: dict[str, Any]) -> tuple[Any, Any]:
+    plan = PlanBatchesOperator(task_id=name + PLAN_SUFFIX, **arguments)
+    batches = StepOperator.partial(
+        task_id=name,
+        max_active_tis_per_dagrun=step.max_parallel,
+        map_index_template="{{ task.batch_label }}",
+        **arguments | _retries(step),
+    ).expand_kwargs(PlannedBatches(plan))
+    allow_test_without_map_index(batches.task_id)
+    return plan, batches
+
+
+def _upstream(step: Step, earlier: list[str]) -> list[str]:
+    if step.is_final:
+        # One failure ends all that follows it at once, while other batches may still be writing.
+        return earlier
+    planner = [step.planned_by] if isinstance(step, MappedStep) else []
+    # The first step names the run for all the others.
+    return list(dict.fromkeys([*step.after, *planner])) or earlier[:1]

@@ -1,0 +1,1 @@
+"""Airflow connections, as REDCap clients and as databases."""

@@ -1,0 +1,96 @@
+"""Resolves ``airflow://`` names for the layers below, which never import Airflow."""
+
+import json
+from copy import copy
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import Connection
+
+from airflow_redcap_etl.core.connections import Address, HookedDatabase, RedcapEndpoint
+from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.hooks.lookup import find_connection
+from airflow_redcap_etl.hooks.redcap import RedcapHook
+
+
+@dataclass(frozen=True)
+class _Provider:
+    kind: str
+    package: str  # below airflow.providers
+    hook: str
+    driver: str
+
+
+_PROVIDERS = {
+    "postgres": _Provider("postgresql", "postgres", "postgres.PostgresHook", "psycopg"),
+    "mysql": _Provider("mysql", "mysql", "mysql.MySqlHook", "mysqldb"),
+    "mssql": _Provider("sqlserver", "microsoft.mssql", "mssql.MsSqlHook", "pymssql"),
+    "sqlite": _Provider("sqlite", "sqlite", "sqlite.SqliteHook", "pysqlite"),
+}
+_DRIVER_OF_CLIENT = {"mysql-connector-python": "mysqlconnector"}  # the MySQL hook's "client" extra
+
+
+class AirflowConnections:
+    def redcap(self, conn_id: str) -> RedcapEndpoint:
+        return RedcapHook(conn_id).endpoint
+
+    def database(self, conn_id: str) -> HookedDatabase:
+        connection = find_connection(conn_id, _PROVIDERS)
+        provider = _PROVIDERS[str(connection.conn_type)]
+        extra = connection.extra_dejson
+        schema = extra.pop("schema", "")  # ours; drivers would refuse it
+        extra.pop("cursor", None)  # we need rows as tuples
+        hook = _hook_class(provider, conn_id)(conn_id)
+        # Left to itself the hook would look again, and outside a task miss Airflow's database.
+        hook.get_connection = lambda _: _with_extra(connection, extra)
+        return HookedDatabase(
+            address=_address(connection, provider.kind, schema),
+            connect=hook.get_conn,
+            driver=_DRIVER_OF_CLIENT.get(extra.get("client", ""), provider.driver),
+        )
+
+
+def _hook_class(provider: _Provider, conn_id: str) -> Any:
+    module, name = provider.hook.split(".")
+    try:
+        return getattr(import_module(f"airflow.providers.{provider.package}.hooks.{module}"), name)
+    except ImportError:
+        distribution = f"apache-airflow-providers-{provider.package.replace('.', '-')}"
+        raise EtlError(
+            f"The Airflow connection '{conn_id}' needs a provider that is not installed.",
+            f"Install it with: pip install {distribution}",
+        ) from None
+
+
+def _with_extra(connection: Connection, extra: dict[str, Any]) -> Connection:
+    changed = copy(connection)
+    changed.extra = json.dumps(extra)
+    return changed
+
+
+def _address(connection: Connection, kind: str, schema: str) -> Address:
+    if kind == "sqlite":
+        return Address(kind=kind, database=str(_sqlite_file(connection)))
+    return Address(
+        kind=kind,
+        database=connection.schema or "",  # Airflow's name for the database
+        host=connection.host or "",
+        port=connection.port,
+        user=connection.login or "",
+        password=connection.password or "",
+        schema=schema,
+    )
+
+
+def _sqlite_file(connection: Connection) -> Path:
+    # The form puts the path in the host; a URI such as sqlite:///a/b.db leaves it in the schema.
+    parts = [connection.host or "", connection.schema or ""]
+    name = "/".join(parts).removeprefix("file:").rstrip("/")
+    if name in ("", ":memory:"):
+        raise EtlError(
+            f"The Airflow connection '{connection.conn_id}' names no SQLite file.",
+            "Put the file's path in its Host field.",
+        )
+    return Path(name).resolve()

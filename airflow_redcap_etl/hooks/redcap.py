@@ -1,0 +1,90 @@
+"""A REDCap project as an Airflow connection."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from airflow.sdk import BaseHook, Connection
+
+from airflow_redcap_etl.core.connections import RedcapEndpoint
+from airflow_redcap_etl.core.errors import EtlError, explain
+from airflow_redcap_etl.hooks.lookup import find_connection
+
+if TYPE_CHECKING:
+    from airflow_redcap_etl.formats.redcap.client import RedcapClient
+
+
+class _Extra(msgspec.Struct):
+    ssl_verify: bool | None = None  # the form stores null for a field left alone
+    ca_cert_file: str | None = None
+
+
+class RedcapHook(BaseHook):
+    """Reads a REDCap project, with the retries and the request budget of our loads."""
+
+    conn_name_attr = "redcap_conn_id"
+    default_conn_name = "redcap_default"
+    conn_type = "redcap"
+    hook_name = "REDCap"
+
+    def __init__(self, redcap_conn_id: str = default_conn_name) -> None:
+        super().__init__()
+        self.redcap_conn_id = redcap_conn_id
+
+    @cached_property
+    def endpoint(self) -> RedcapEndpoint:
+        connection = find_connection(self.redcap_conn_id, [self.conn_type])
+        subject = f"The Airflow connection '{self.redcap_conn_id}'"
+        if not connection.host:
+            raise EtlError(f"{subject} has no API URL.", "Put it in the connection's host.")
+        if not connection.password:
+            raise EtlError(f"{subject} has no API token.", "Put it in the connection's password.")
+        try:
+            extra = msgspec.convert(connection.extra_dejson, _Extra, strict=False)
+        except msgspec.ValidationError as error:
+            raise EtlError(f"{subject} has a wrong extra field: {error}.") from None
+        return RedcapEndpoint(
+            url=_api_url(connection),
+            token=connection.password.strip(),
+            verify=extra.ssl_verify is not False,
+            ca_file=Path(extra.ca_cert_file) if extra.ca_cert_file else None,
+        )
+
+    def get_conn(self) -> RedcapClient:
+        """A new client, to be used in a ``with`` statement."""
+        from airflow_redcap_etl.formats.redcap.client import RedcapClient
+
+        return RedcapClient(self.endpoint)
+
+    def export(self, content: str, **params: Any) -> Any:
+        """The decoded reply to one API export, such as ``export("record", forms=["visit"])``."""
+        with self.get_conn() as client:
+            return client.export(content, **params)
+
+    def export_project(self) -> dict[str, Any]:
+        return dict(self.export("project"))
+
+    def export_metadata(self) -> list[dict[str, str]]:
+        return list(self.export("metadata"))
+
+    def export_records(self, **params: Any) -> list[dict[str, str]]:
+        """Patient data, in one request. Returning it from a task would store it in XCom."""
+        return list(self.export("record", **params))
+
+    def test_connection(self) -> tuple[bool, str]:
+        try:
+            with self.get_conn() as client:
+                return True, f"Connected to REDCap {client.version()}."
+        except Exception as error:
+            return False, explain(error)
+
+
+def _api_url(connection: Connection) -> str:
+    """The form keeps the whole URL in the host; a connection URI splits it up."""
+    host = str(connection.host).strip()
+    port = f":{connection.port}" if connection.port else ""
+    path = f"/{connection.schema}" if connection.schema else ""
+    return f"{'' if '://' in host else 'https://'}{host}{port}{path}"

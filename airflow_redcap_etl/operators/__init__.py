@@ -1,0 +1,1 @@
+"""Operators that adapt Airflow's context and call a step."""

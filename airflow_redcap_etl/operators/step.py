@@ -1,0 +1,160 @@
+"""Runs one step of a process as an Airflow task."""
+
+import logging
+import time
+import traceback
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import BaseOperator, Context, conf
+from airflow.sdk.exceptions import (
+    AirflowException,
+    AirflowFailException,
+    AirflowRescheduleException,
+    AirflowSkipException,
+    AirflowTaskTimeout,
+)
+
+from airflow_redcap_etl import catalog
+from airflow_redcap_etl.core.errors import BusyError, EtlError, TransientError, explain, suggestion
+from airflow_redcap_etl.core.process import MappedStep, Process, Step
+from airflow_redcap_etl.core.run import Message, Resources, Result, Run, utc_now
+from airflow_redcap_etl.hooks.connections import AirflowConnections
+from airflow_redcap_etl.operators.dag_run import EarlierSteps, task_name
+from airflow_redcap_etl.operators.form import run_options
+from airflow_redcap_etl.operators.task_test import ALL_BATCHES
+
+PLAN_SUFFIX = "_plan"
+_OWN_XCOM_KEYS = ("previous_cutoff", "new_cutoff")
+_SECONDS_BETWEEN_PROGRESS = 10
+
+
+class StepOperator(BaseOperator):
+    """Runs the step ``step_id`` of the process in ``config``.
+
+    Airflow stores an operator's arguments, so it gets names only and compiles the config itself.
+    """
+
+    ui_color = "#e3f1f0"
+
+    def __init__(
+        self,
+        *,
+        config: str,
+        step_id: str,
+        batch: int | None = None,
+        batch_label: str = "",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.config = config
+        self.step_id = step_id
+        self.batch = batch
+        self.batch_label = batch_label
+        self._progress_logged_at = time.monotonic()
+
+    def execute(self, context: Context) -> Any:
+        step = None
+        try:
+            process = catalog.load_process(Path(self.config))
+            step = self._step_of(process)
+            return self._work(process, step, context)
+        except AirflowSkipException:
+            raise
+        except AirflowTaskTimeout as timeout:
+            raise timeout from None  # it may have interrupted the handling of another error
+        except Exception as error:
+            outcome = self._outcome_of(error, step)
+        # Raised out here, it is not chained to the error, whose text may quote a record.
+        raise outcome
+
+    def _work(self, process: Process, step: Step, context: Context) -> Any:
+        prefix = self.task_id.removesuffix(task_name(step.id))
+        earlier = EarlierSteps(context, process, step, prefix)
+        states = earlier.states() if step.is_final else set()
+        if states == {"skipped"}:
+            raise AirflowSkipException("Every other step was skipped.")
+        failed = bool(states - {"success"})
+        with Resources() as resources:
+            run = Run(
+                id=earlier.agree_on_run_id(),
+                trigger=context["dag_run"].run_type.value,
+                connections=AirflowConnections(),
+                resources=resources,
+                options=run_options(process, context),
+                log=self._log_message,
+                progress=self._log_progress,
+                results=earlier,
+                batch=self.batch,
+                failed=failed,
+            )
+            result: Result = step.run(run)
+        if failed:
+            # A green final task would be left out when the failed ones are cleared.
+            raise EtlError(
+                "The run failed in an earlier task.",
+                "To resume it, clear that task and those downstream of it.",
+            )
+        for key in result.keys() & _OWN_XCOM_KEYS:
+            if result[key] is not None:  # Airflow refuses a null, and gives one for a missing key
+                context["ti"].xcom_push(key, result[key])
+        return result
+
+    def _step_of(self, process: Process) -> Step:
+        steps = {step.id: step for step in process.steps}
+        if self.step_id not in steps:
+            raise EtlError(
+                f"{self.config} has no step '{self.step_id}'.", suggestion(self.step_id, steps)
+            )
+        return steps[self.step_id]
+
+    def _outcome_of(self, error: Exception, step: Step | None) -> Exception:
+        """The exception that makes Airflow wait, retry or give up."""
+        text = explain(error)
+        if isinstance(error, BusyError) and step and step.may_wait:
+            self.log.info("%s", text)
+            interval = timedelta(seconds=conf.getfloat("redcap_etl", "wait_interval"))
+            return AirflowRescheduleException(utc_now() + interval)
+        if isinstance(error, EtlError):
+            self.log.error("%s", text)
+            may_pass = isinstance(error, TransientError)
+        else:
+            self.log.error("%s\n%s", text, "".join(traceback.format_tb(error.__traceback__)))
+            may_pass = True
+        if may_pass and (step is None or step.retryable):
+            return AirflowException(text)
+        return AirflowFailException(text)
+
+    def _log_message(self, message: Message) -> None:
+        self.log.log(logging.getLevelNamesMapping()[message.level.upper()], "%s", str(message))
+
+    def _log_progress(self, done: int, total: int) -> None:
+        now = time.monotonic()
+        if now - self._progress_logged_at >= _SECONDS_BETWEEN_PROGRESS:
+            self._progress_logged_at = now
+            self.log.info("Done %d of %d.", done, total)
+
+
+class PlanBatchesOperator(StepOperator):
+    """Lists a mapped step's batches.
+
+    Airflow maps only over a task's whole return value, and one step may plan several others.
+    """
+
+    def _work(self, process: Process, step: Step, context: Context) -> list[dict[str, Any]]:
+        assert isinstance(step, MappedStep)
+        if run_options(process, context).dry_run:
+            return [ALL_BATCHES]
+        prefix = self.task_id.removesuffix(task_name(step.id) + PLAN_SUFFIX)
+        planned = EarlierSteps(context, process, step, prefix).get(step.planned_by)
+        if planned is None:
+            raise EtlError(
+                f"'{step.planned_by}' has left no plan for '{step.id}'.",
+                "Clear that task and those downstream of it.",
+            )
+        batches = step.batches(planned)
+        return [
+            {"batch": batch, "batch_label": f"batch {number} of {len(batches)}"}
+            for number, batch in enumerate(batches, start=1)
+        ]

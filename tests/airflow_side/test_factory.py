@@ -1,0 +1,141 @@
+"""The DAGs that configs become, parsed in this interpreter."""
+
+import shutil
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+
+import pytest
+
+from airflow_redcap_etl.catalog.formats import FORMATS
+from airflow_redcap_etl.core.errors import EtlError
+from tests.airflow_side.harness import ROOT
+from tests.airflow_side.toy import TOY, Toy
+
+STEPS = ("start start", "load a.load start", "sql x.y.sql a.load", "finish finish x.y.sql")
+
+
+@pytest.fixture
+def load(tmp_path):
+    """Writes toy configs and their settings, and gives the DAGs by id."""
+
+    def load(*names, settings="", steps=STEPS, **arguments):
+        from airflow_redcap_etl import load_dags
+
+        for name in names:
+            Toy(tmp_path / "configs" / f"{name}.toy").write(*steps)
+        (tmp_path / "configs" / "redcap-etl.yaml").write_text(settings)
+        namespace = {"__file__": str(tmp_path / "dags" / "etl.py")}
+        (tmp_path / "dags").mkdir(exist_ok=True)
+        load_dags("../configs", namespace, **arguments)
+        return {dag.dag_id: dag for name, dag in namespace.items() if name != "__file__"}
+
+    FORMATS.append(TOY)
+    yield load
+    FORMATS.remove(TOY)
+
+
+def test_steps_become_tasks_in_nested_groups(load):
+    dag = load("studies/visits")["studies.visits"]
+
+    assert {task.task_id: task.upstream_task_ids for task in dag.tasks} == {
+        "start": set(),
+        "a.load_plan": {"start"},
+        "a.load": {"a.load_plan"},
+        "x.y.sql": {"a.load"},
+        "finish": {"start", "a.load", "x.y.sql"},
+    }
+    assert set(dag.task_group_dict) == {"a", "x", "x.y"}
+    assert [task.task_id for task in dag.tasks if task.is_teardown] == ["finish"]
+    assert list(dag.params) == ["full", "from", "to", "records"]
+
+
+def test_step_ids_that_airflow_would_refuse_are_respelled(load):
+    dag = load("study", steps=["start start", "plain R&D/Zoë.sql"])["study"]
+
+    assert dag.task_ids == ["start", "R_D_Zoë.sql"]
+
+
+def test_settings_reach_the_dag_and_win_over_default_args(load):
+    settings = """defaults: {schedule: "@daily", timezone: Asia/Tokyo, start_date: 2026-01-01,
+        tags: [nightly], owner: registry, pool: redcap, queue: etl, retries: 4, timeout: 2h}"""
+    default_args = {"owner": "other", "retries": 9, "priority_weight": 7}
+    dag = load("study", settings=settings, default_args=default_args)["study"]
+
+    assert (dag.timetable.expression, dag.timetable.timezone) == ("0 0 * * *", "Asia/Tokyo")
+    assert dag.start_date == datetime(2025, 12, 31, 15, tzinfo=UTC)
+    assert dag.tags == {"toy", "nightly"}
+    assert {
+        (task.owner, task.pool, task.queue, task.execution_timeout, task.priority_weight)
+        for task in dag.tasks
+    } == {("registry", "redcap", "etl", timedelta(hours=2), 7)}
+    assert [task.retries for task in dag.tasks] == [4, 4, 4, 0, 4]
+
+
+@pytest.mark.parametrize(("default_args", "retries"), [(None, 2), ({"retries": 9}, 9)])
+def test_default_args_win_over_our_defaults(load, default_args, retries):
+    dag = load("study", default_args=default_args)["study"]
+
+    assert [task.retries for task in dag.tasks] == [retries, retries, retries, 0, retries]
+
+
+def test_a_task_builds_only_its_own_dag(load, monkeypatch):
+    monkeypatch.setenv("_AIRFLOW_PARSING_CONTEXT_DAG_ID", "two")
+
+    assert list(load("one", "two")) == ["two"]
+
+
+def test_a_dag_that_airflow_refuses_counts_as_a_broken_config(load):
+    dags = load("good", "bad", settings=f"processes: {{bad.toy: {{tags: [{'x' * 101}]}}}}")
+
+    good, stand_in = dags.values()
+    assert good.dag_id == "good"
+    assert stand_in.dag_display_name == "Broken config: ../configs/bad.toy"
+    assert "bad.toy: Airflow cannot make a DAG of it: tag cannot be longer" in stand_in.doc_md
+
+
+def test_the_shipped_dag_files_report_a_broken_config_beside_a_good_one(tmp_path):
+    from airflow.dag_processing.dagbag import DagBag
+
+    shutil.copytree(ROOT / "dags", tmp_path / "dags")
+    (tmp_path / "configs").mkdir()
+    task = "redcap_api_url = airflow://redcap\ntransform_rules_source = 3\n"
+    (tmp_path / "configs" / "good.ini").write_text(task + "db_connection = SQLite:good.db\n")
+    (tmp_path / "configs" / "bad.ini").write_text(task + "db_connection = Oracle:bad\n")
+
+    bag = DagBag(tmp_path / "dags")
+
+    assert [name for name in bag.dags if not name.startswith("broken_config.bad")] == ["good"]
+    [(file, error)] = bag.import_errors.items()
+    assert file.endswith("etl_errors.py")
+    assert "bad.ini:3: db_connection" in error
+
+
+def options(params, run_type="manual"):
+    from airflow_redcap_etl.operators.form import run_options
+
+    settings = SimpleNamespace(timezone="Asia/Tokyo")
+    process = SimpleNamespace(options=("start", "end", "records"), settings=settings)
+    tick = datetime(2026, 1, 1, tzinfo=UTC)
+    run = SimpleNamespace(run_type=run_type, data_interval_start=tick, data_interval_end=tick)
+    return run_options(process, {"params": params, "dag_run": run})
+
+
+def test_a_runs_conf_sets_only_what_the_format_honours_and_a_dry_run():
+    chosen = options({"to": "2026-01-01T09:00", "full": True, "dry_run": True, "commit": True})
+
+    assert chosen.end == datetime(2026, 1, 1, tzinfo=UTC)
+    assert (chosen.full, chosen.dry_run, chosen.commit) == (False, True, False)
+
+
+@pytest.mark.parametrize(
+    ("params", "run_type", "message"),
+    [
+        ({"from": "yesterday"}, "manual", "'from' is not a time"),
+        ({"from": "2026-02-01", "to": "2026-01-01"}, "manual", "'from' must be before 'to'"),
+        ({"records": " , "}, "manual", "'records' names nothing"),
+        ({}, "backfill", "needs a data-interval timetable"),
+    ],
+)
+def test_options_that_would_load_the_wrong_thing_are_refused(params, run_type, message):
+    with pytest.raises(EtlError, match=message):
+        options(params, run_type)
