@@ -37,11 +37,10 @@ REFUSED = {
 
 class Corpus:
     def __init__(self, shared):
-        sys.path.insert(0, str(shared / "tools"))
-        try:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.syspath_prepend(shared / "tools")
+            patch.setattr(sys, "dont_write_bytecode", True)
             from redcap_standin import api, load_manifest, token_for
-        finally:
-            sys.path.pop(0)
         self.api = api
         self.cases = shared / "corpus" / "redcap-etl" / "cases"
         projects = load_manifest(self.cases.parent / "projects" / "manifest.json")

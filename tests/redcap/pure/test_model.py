@@ -114,7 +114,7 @@ class Model:
     def root(self, table, rows):
         chosen = [each for each in rows if self.has_data(table, each, "")]
         if not chosen and (not table.stems or self.is_needed(table, rows, "")):
-            held = (r for r in rows if any(v.strip() for *_, v in self.cells(table, r, "")))
+            held = (r for r in rows if any(v for *_, v in self.cells(table, r, "")))
             chosen = [next(held, rows[0])]
         for number, each in enumerate(chosen):
             self.add(table, None, each, "", [] if number else rows)

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from airflow_redcap_etl.core.errors import Problem, raise_on_errors
+from airflow_redcap_etl.core.errors import ConfigError, Problem, raise_on_errors
 from airflow_redcap_etl.core.tables import Column, Table
 from airflow_redcap_etl.formats.redcap.config import TaskConfig
 from airflow_redcap_etl.formats.redcap.project import EVENT, INSTANCE, INSTRUMENT, Project
@@ -20,6 +20,7 @@ from airflow_redcap_etl.formats.redcap.schema.model import (
     METADATA_COLUMNS,
     PROJECT_INFO_COLUMNS,
     SUFFIX,
+    TEXT_TYPES,
     ColumnPlan,
     Source,
     SystemTable,
@@ -35,6 +36,9 @@ _MOST_SUGGESTIONS = 20  # each compares a name with every field's
 
 def build_schema(task: TaskConfig, project: Project, rules: Rules, api_url: str) -> TaskSchema:
     """Raises ConfigError with every error in the rules; their warnings are in the result."""
+    if task.label_field_suffix and task.generated_label_type.type not in TEXT_TYPES:
+        cause, fix = "Labels are text.", "Use varchar, char or string."
+        raise ConfigError(Problem(cause, fix, task.path, key="generated_label_type"))
     builder = _Builder(task, project, rules)
     for rule in rules.tables:
         builder.add_table(rule)

@@ -48,19 +48,14 @@ class FieldColumns:
     fields: tuple[Field | None, ...]  # what the rule names under each of the table's suffixes
 
     def check(self, known: Iterable[str]) -> None:
+        """A stem needs only one suffix under which it suits the rule."""
         rule, found = self.rule, self._found
         if not found:
             cause = f"Field not found in REDCap: '{rule.field}'."
             raise UnusableRule(cause, suggestion(rule.field, known))
-        for field in found:
-            if field.type == "checkbox" and rule.type != "checkbox":
-                raise UnusableRule(f"Field '{field.name}' is a checkbox.", "Use type checkbox.")
-            # REDCap-ETL compares only a name that is in the dictionary as written.
-            is_exact = field.name == rule.field and field.name in self.project.fields
-            fitting = [rule.type] if is_exact or rule.type == "checkbox" else CHOICE_TYPES
-            if rule.type in CHOICE_TYPES and field.type not in fitting:
-                cause = f"Field '{field.name}' is of type {field.type}, not {rule.type}."
-                raise UnusableRule(cause, "Change the rule's type.")
+        if not any(map(self._suits, found)):
+            cause = f"Field '{found[0].name}' is of type {found[0].type}, not {rule.type}."
+            raise UnusableRule(cause, "Change the rule's type.")
 
     def columns(self) -> Iterator[ColumnPlan]:
         has_choices = any(field.type in CHOICE_TYPES for field in self._found)
@@ -96,6 +91,14 @@ class FieldColumns:
     @property
     def _found(self) -> list[Field]:
         return [field for field in self.fields if field]
+
+    def _suits(self, field: Field) -> bool:
+        kind = self.rule.type
+        if "checkbox" in (kind, field.type):
+            return kind == field.type
+        # REDCap-ETL tells radio from dropdown only for a name that is in the dictionary as written.
+        is_exact = field.name == self.rule.field and field.name in self.project.fields
+        return kind not in CHOICE_TYPES or field.type in ([kind] if is_exact else CHOICE_TYPES)
 
     def _boxes(self) -> Iterator[ColumnPlan]:
         by_ending: dict[str, list[Source]] = {}
