@@ -51,6 +51,7 @@ def test_project_files(shared, projects, name, database, tmp_path):
 def test_recorded_replies(projects, name, redcap, database, tmp_path):
     recorded = read_csv(projects / name / "records.csv")
     study = redcap.serve(rebuilt(projects / name, recorded))
+    assert [{name: str(value) for name, value in row.items()} for row in export(study)] == recorded
     redcap_etl("run", write_task(tmp_path / "study.ini", study, database, **EVERY_FIELD))
     assert lost_values(recorded, database) == []
 
