@@ -61,10 +61,8 @@ def main() -> int:
             print(f"{'':16}{'wall':>9} {'CPU':>9} {'memory':>8}", flush=True)
             try:
                 for result in SCENARIOS[name].run(bench):
-                    ratio = f"{result.peer.wall / result.ours.wall:.1f}x as fast"
-                    print(f"  {result.case}: {ratio}; {result.note}")
-                    print(f"    {result.peer_name:12}{result.peer}")
-                    print(f"    {'ours':12}{result.ours}", flush=True)
+                    print(result, flush=True)
+                    status |= bool(result.differences)
             except (Failure, NotInstalled) as problem:
                 print(f"  FAILED: {problem}", flush=True)
                 status = 1

@@ -12,7 +12,7 @@ STOPWATCH = Path(__file__).with_name("stopwatch.py")
 
 
 class Failure(Exception):
-    """A run failed or the results differ, so there is no figure to report."""
+    """A scenario cannot go on."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,17 @@ class Result:
     peer_name: str
     peer: Cost
     ours: Cost
-    note: str = ""
+    note: str
+    differences: str  # between the two results; with any, the costs are not comparable
+
+    def __str__(self) -> str:
+        if self.differences:
+            return f"  {self.case}: FAILED, the results differ:\n{self.differences}"
+        return (
+            f"  {self.case}: {self.peer.wall / self.ours.wall:.1f}x as fast; {self.note}\n"
+            f"    {self.peer_name:12}{self.peer}\n"
+            f"    {'ours':12}{self.ours}"
+        )
 
 
 def measure(*command: object, **environment: str) -> Cost:

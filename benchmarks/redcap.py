@@ -44,7 +44,7 @@ class Race:
         # The stand-in renders each set of columns once, and is warm for REDCap-ETL's only.
         with self.bench.fresh(self.destination) as scratch:
             self.load_with_ours(scratch)
-        peer_costs, our_costs = [], []
+        peer_costs, our_costs, differences = [], [], ""
         for turn in range(1, self.bench.options.repeat + 1):
             with (
                 self.bench.fresh(self.destination) as theirs,
@@ -57,14 +57,12 @@ class Race:
                 with self._traffic() as our_traffic:
                     our_costs.append(self.load_with_ours(ours))
                 if turn == self.bench.options.repeat:
-                    self._check_equal(theirs, ours)
-        share, in_flight = (
-            our_traffic["cells"] / peer_traffic["cells"],
-            our_traffic["peak_concurrency"],
-        )
-        note = f"{share:.1%} of the cells, {in_flight} requests at once"
+                    differences = self._differences(theirs, ours)
+        share = our_traffic["cells"] / peer_traffic["cells"]
+        in_flight = our_traffic["peak_concurrency"]
+        note = f"{share:.1%} of the cells, requests at once: {in_flight}"
         case = f"{self.project.name} into {self.destination}"
-        return Result(case, "REDCap-ETL", median(peer_costs), median(our_costs), note)
+        return Result(case, "REDCap-ETL", median(peer_costs), median(our_costs), note, differences)
 
     def load_with_ours(self, destination: Destination) -> Cost:
         with self._config(destination.db_connection) as config:
@@ -101,18 +99,15 @@ class Race:
         counters |= self.project.control("counters")
         self.project.control("reset")
 
-    def _check_equal(self, theirs: Destination, ours: Destination) -> None:
+    def _differences(self, theirs: Destination, ours: Destination) -> str:
         if isinstance(theirs, CsvFolder) or isinstance(ours, CsvFolder):
             names = {path.name for side in (theirs, ours) for path in side.path.glob("[!_]*.csv")}
             different = [n for n in names if _lines(theirs.path / n) != _lines(ours.path / n)]
-            if different or not names:
-                raise Failure(f"the results differ: {sorted(different) or 'no files'}")
-            return
+            return ", ".join(sorted(different)) if names else "no files were written"
         compare = self.bench.options.tools / "compare_tables.py"
         command = [sys.executable, "-B", compare, "--renumber", theirs.url, ours.url]
         done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            raise Failure(f"the results differ:\n{(done.stdout + done.stderr)[:2000]}")
+        return (done.stdout + done.stderr)[:2000] if done.returncode else ""
 
 
 def _lines(path: Path) -> Counter[bytes]:
