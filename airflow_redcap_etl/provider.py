@@ -28,7 +28,9 @@ _CONFIG = {
     "description": "Options of the airflow-redcap-etl provider.",
     "options": {
         "wait_interval": {
-            "description": "Seconds between tries of a run that waits for another to finish.",
+            "description": "Seconds between tries of a run that waits for another to finish. "
+            "Airflow fails a try that falls due before the scheduler has seen the last one end, "
+            "so keep this well above the time of a scheduler loop.",
             "version_added": "0.1.0",
             "type": "float",
             "example": None,

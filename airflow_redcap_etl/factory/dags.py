@@ -35,7 +35,7 @@ def process_dag(process: Process, default_args: dict[str, Any]) -> DAG:
         )
         add_tasks(process, dag.task_group)
         # Airflow would do this later, and on a failure disable every DAG of the file.
-        dag.validate()
+        dag.validate()  # type: ignore[no-untyped-call]
     except Exception as error:
         cause = f"Airflow cannot make a DAG of it: {str(error).rstrip('.')}."
         fix = "Check its entry in redcap-etl.yaml."

@@ -13,6 +13,12 @@ from airflow_redcap_etl.operators.form import trigger_form
 from airflow_redcap_etl.operators.step import PLAN_SUFFIX, PlanBatchesOperator, StepOperator
 from airflow_redcap_etl.operators.task_test import PlannedBatches, allow_test_without_map_index
 
+_DEFAULTS = {
+    "retries": Settings().retries,
+    # Later steps go first, or runs that wait for their turn would starve the one that has it.
+    "weight_rule": "upstream",
+}
+
 
 class EtlTaskGroup(TaskGroup):
     """The tasks of one config, in a DAG of your own. A relative path starts at the DAG's file."""
@@ -35,7 +41,7 @@ def add_tasks(process: Process, group: TaskGroup) -> None:
     tasks: dict[str, Any] = {}
     for step in process.steps:
         path, _, name = task_name(step.id).rpartition(".")
-        arguments = shared | {
+        arguments: dict[str, Any] = shared | {
             "dag": dag,
             "task_group": _group_at(path, groups),
             "config": str(process.path),
@@ -53,19 +59,15 @@ def add_tasks(process: Process, group: TaskGroup) -> None:
 
 def _arguments_from(settings: Settings, default_args: dict[str, Any]) -> dict[str, Any]:
     """What the settings say wins over ``default_args``, which win over our own defaults."""
-    arguments = {
+    chosen = {
         "owner": settings.owner,
         "pool": settings.pool,
         "queue": settings.queue,
         "execution_timeout": settings.timeout,
+        "retries": None if settings.retries == _DEFAULTS["retries"] else settings.retries,
     }
-    if "retries" not in default_args or settings.retries != Settings().retries:
-        return {"retries": settings.retries} | _without_none(arguments)
-    return _without_none(arguments)
-
-
-def _without_none(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in arguments.items() if value is not None}
+    defaults = {name: value for name, value in _DEFAULTS.items() if name not in default_args}
+    return defaults | {name: value for name, value in chosen.items() if value is not None}
 
 
 def _retries(step: Step) -> dict[str, Any]:

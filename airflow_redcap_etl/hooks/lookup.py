@@ -1,6 +1,7 @@
 """Finds an Airflow connection, from a task or from a plain command."""
 
 from collections.abc import Collection
+from typing import cast
 
 from airflow.sdk import Connection, get_current_context
 from airflow.sdk.exceptions import AirflowNotFoundException
@@ -36,7 +37,7 @@ def _is_in_task() -> bool:
 
 def _outside_task(conn_id: str) -> Connection:
     try:
-        return Connection.get(conn_id)
+        return cast(Connection, Connection.get(conn_id))
     except AirflowNotFoundException:
         # Without a supervisor the SDK reads only the environment and secrets backends.
         from airflow.secrets.metastore import MetastoreBackend

@@ -21,7 +21,7 @@ from airflow_redcap_etl.core.errors import BusyError, EtlError, TransientError, 
 from airflow_redcap_etl.core.process import MappedStep, Process, Step
 from airflow_redcap_etl.core.run import Message, Resources, Result, Run, utc_now
 from airflow_redcap_etl.hooks.connections import AirflowConnections
-from airflow_redcap_etl.operators.dag_run import EarlierSteps, task_name
+from airflow_redcap_etl.operators.dag_run import OtherSteps, task_name
 from airflow_redcap_etl.operators.form import run_options
 from airflow_redcap_etl.operators.task_test import ALL_BATCHES
 
@@ -71,21 +71,21 @@ class StepOperator(BaseOperator):
 
     def _work(self, process: Process, step: Step, context: Context) -> Any:
         prefix = self.task_id.removesuffix(task_name(step.id))
-        earlier = EarlierSteps(context, process, step, prefix)
-        states = earlier.states() if step.is_final else set()
+        others = OtherSteps(context, process, step, prefix)
+        states = others.states() if step.is_final else set()
         if states == {"skipped"}:
             raise AirflowSkipException("Every other step was skipped.")
         failed = bool(states - {"success"})
         with Resources() as resources:
             run = Run(
-                id=earlier.agree_on_run_id(),
+                id=others.agree_on_run_id(),
                 trigger=context["dag_run"].run_type.value,
                 connections=AirflowConnections(),
                 resources=resources,
                 options=run_options(process, context),
                 log=self._log_message,
                 progress=self._log_progress,
-                results=earlier,
+                results=others,
                 batch=self.batch,
                 failed=failed,
             )
@@ -115,7 +115,7 @@ class StepOperator(BaseOperator):
         if isinstance(error, BusyError) and step and step.may_wait:
             self.log.info("%s", text)
             interval = timedelta(seconds=conf.getfloat("redcap_etl", "wait_interval"))
-            return AirflowRescheduleException(utc_now() + interval)
+            return AirflowRescheduleException(utc_now() + interval)  # type: ignore[no-untyped-call]
         if isinstance(error, EtlError):
             self.log.error("%s", text)
             may_pass = isinstance(error, TransientError)
@@ -147,7 +147,7 @@ class PlanBatchesOperator(StepOperator):
         if run_options(process, context).dry_run:
             return [ALL_BATCHES]
         prefix = self.task_id.removesuffix(task_name(step.id) + PLAN_SUFFIX)
-        planned = EarlierSteps(context, process, step, prefix).get(step.planned_by)
+        planned = OtherSteps(context, process, step, prefix).get(step.planned_by)
         if planned is None:
             raise EtlError(
                 f"'{step.planned_by}' has left no plan for '{step.id}'.",

@@ -1,9 +1,13 @@
 """Imports Airflow once, then runs each ``airflow`` command on standard input in a fork."""
 
+import asyncio
 import json
 import os
 import sys
+from functools import cache
 from multiprocessing import get_context
+
+import httpx
 
 
 def run(output, arguments):
@@ -16,16 +20,26 @@ def run(output, arguments):
     main()
 
 
+@cache
+def warm_up_task_api():
+    """``tasks test`` and ``dags test`` embed this API, whose first request takes many seconds."""
+    from airflow.sdk.execution_time.supervisor import in_process_api_server
+
+    transport = httpx.ASGITransport(in_process_api_server().app)
+    asyncio.run(
+        transport.handle_async_request(httpx.Request("GET", "http://localhost/no-such-route"))
+    )
+
+
 def serve():
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    import airflow.__main__
-    import airflow.api_fastapi.execution_api.app
-    import airflow.api_fastapi.execution_api.routes
-    import airflow.cli.commands.task_command  # noqa: F401
+    import airflow.__main__  # noqa: F401
 
     for line in sys.stdin:
         output, *arguments = json.loads(line)
+        if "test" in arguments:
+            warm_up_task_api()
         command = get_context("fork").Process(target=run, args=(output, arguments))
         command.start()
         command.join(timeout=180)

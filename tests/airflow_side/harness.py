@@ -5,6 +5,7 @@ run = airflow.trigger("study", {"full": True})
 assert run.wait() == "success", run.logs()
 """
 
+import base64
 import json
 import os
 import secrets
@@ -54,6 +55,7 @@ def environment(home, metadata_url, port):
             "executor": "LocalExecutor",
             "parallelism": 4,
             "load_examples": False,
+            "fernet_key": base64.urlsafe_b64encode(secrets.token_bytes(32)).decode(),
             "test_connection": "Enabled",
             "default_task_retry_delay": 1,
             "min_serialized_dag_update_interval": 0,
@@ -69,7 +71,7 @@ def environment(home, metadata_url, port):
             "bundle_refresh_check_interval": 1,
             "min_file_process_interval": 3600,
         },
-        "redcap_etl": {"wait_interval": 3},
+        "redcap_etl": {"wait_interval": 8},
     }
     inherited = {name: value for name, value in os.environ.items() if "AIRFLOW" not in name}
     return inherited | {

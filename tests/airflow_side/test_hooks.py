@@ -113,6 +113,7 @@ def test_the_ui_gets_the_form_and_can_test_a_connection(airflow, redcap):
     study = redcap.serve(project())
     forms = airflow.http.get("/ui/connections/hook_meta").json()
     connection = {"connection_id": "tried", "conn_type": "redcap", "host": study.url}
+    connection |= dict.fromkeys(["extra", "login", "port", "schema"])
 
     right = airflow.api("POST", "/connections/test", connection | {"password": study.token})
     wrong = airflow.api("POST", "/connections/test", connection | {"password": "F" * 32})

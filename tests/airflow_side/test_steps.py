@@ -105,17 +105,21 @@ def test_the_final_step_waits_for_every_batch_and_reruns_with_the_failed_tasks(a
     assert len({call["id"] for call in toy.calls()}) == 1
 
 
-def test_a_runs_id_survives_clearing_but_not_deletion(airflow, toys):
+def test_a_run_keeps_its_id_unless_it_is_cleared_whole_or_made_again(airflow, toys):
     toy, name = toys["again"], "x" * 240
     run = airflow.trigger("again", dag_run_id=name)
     run.wait()
-    run.clear()
+    run.clear("start")
+    run.wait()
+    airflow.api("POST", f"{run.path}/clear", {"dry_run": False})
     run.wait()
     airflow.api("DELETE", run.path)
 
     assert airflow.trigger("again", dag_run_id=name).wait() == "success"
-    first, cleared, remade = (call["id"] for call in toy.calls("finish"))
-    assert first == cleared != remade
+    first, partly_cleared, *others = (call["id"] for call in toy.calls("start"))
+    assert first == partly_cleared
+    assert [call["id"] for call in toy.calls("finish")] == [first, *others]
+    assert len({first, *others}) == 3
     assert len(first) == 250
 
 

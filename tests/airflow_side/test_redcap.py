@@ -1,0 +1,172 @@
+"""REDCap configs under a real scheduler, Airflow's test commands and our own command."""
+
+import subprocess
+import sys
+import threading
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from airflow_redcap_etl import run as run_in_process
+from tests.airflow_side.harness import connection_to, eventually
+from tests.support.compare import assert_same_tables
+from tests.support.configs import task, write_task, write_workflow
+from tests.support.projects import field, project
+from tests.support.redcap import Reply, asks_for_records
+
+PAGE_PER_BATCH = {"pages_per_batch": 1, "retries": 0}
+
+
+def study(redcap, form, size):
+    """Its ids and values are unlike anything that Airflow would store for its own reasons."""
+    records = [
+        {"record_id": f"PATIENT-{n}", "redcap_repeat_instance": instance, "note": f"PRIVATE {n}"}
+        for n in range(size)
+        for instance in (1, 2)
+    ]
+    return redcap.serve(project(field("note", form=form), repeating_forms=[form], records=records))
+
+
+def records_asked(redcap):
+    pages = filter(asks_for_records, redcap.requests)
+    return sorted(record for request in pages for record in request.array("records"))
+
+
+def command(airflow, *arguments):
+    program = Path(sys.executable).with_name("redcap-etl")
+    return subprocess.run([program, *arguments], env=airflow.env, capture_output=True, text=True)
+
+
+def test_a_workflow_gives_the_same_tables_however_it_is_run(
+    airflow, redcap, new_database, tmp_path
+):
+    projects = {"a": study(redcap, "visit", 6), "b": study(redcap, "lab", 2)}
+    scheduled, tested, commanded = databases = [new_database("postgresql") for _ in range(3)]
+
+    def write(name, database, by_connection):
+        tasks = {key: task(each, table_prefix=f"{key}_") for key, each in projects.items()}
+        destination = database.db_connection
+        if by_connection:
+            destination = airflow.add_connection(name, **connection_to(database))
+            for key, each in projects.items():
+                url = airflow.add_connection(
+                    name + key, "redcap", host=each.url, password=each.token
+                )
+                tasks[key] |= {"redcap_api_url": url, "data_source_api_token": ""}
+        sql = {
+            "pre_processing_sql": "DROP TABLE IF EXISTS total",
+            "post_processing_sql": "CREATE TABLE total AS SELECT count(*) AS n FROM a_visit",
+        }
+        tasks["b"] |= sql
+        path = tmp_path / f"{name}.ini"
+        return write_workflow(
+            path, tasks, db_connection=destination, batch_size=2, settings=PAGE_PER_BATCH
+        )
+
+    write("flow_scheduled", scheduled, by_connection=True)
+    write("flow_tested", tested, by_connection=False)
+    config = write("flow_commanded", commanded, by_connection=True)
+    airflow.deploy(tmp_path, "flow_scheduled", "flow_tested")
+
+    two_batches = threading.Barrier(2, timeout=60)
+
+    def meet(request):
+        if {"PATIENT-2", "PATIENT-4"} & set(request.array("records")):
+            two_batches.wait()
+
+    redcap.hook = meet
+    run = airflow.trigger("flow_scheduled")
+    assert run.wait() == "success", run.logs()
+    assert not two_batches.broken
+    redcap.hook = None
+    by_dags_test = airflow.command("dags", "test", "flow_tested")
+    assert by_dags_test.status == 0, by_dags_test.output
+    by_command = command(airflow, "run", config)
+    assert by_command.returncode == 0, by_command.stderr
+
+    assert [each.rows("SELECT n FROM total") for each in databases] == [[(12,)]] * 3
+    assert_same_tables(scheduled, commanded)
+    assert_same_tables(tested, commanded)
+
+    projects["a"].save("PATIENT-0", {"note": "PRIVATE edit"})
+    before = {name: scheduled.table(name) for name in scheduled.tables()}
+    task_ids = {each["task_id"] for each in run.tasks().values()}
+    outputs = {name: airflow.test_task("flow_scheduled", name) for name in task_ids}
+    one_batch = airflow.test_task("flow_scheduled", "a.load", "--map-index", "2")
+    assert {name: scheduled.table(name) for name in scheduled.tables()} == before
+    assert len(outputs) == 11
+    assert "DROP TABLE IF EXISTS total" in outputs["pre_sql"]
+    assert "table 'a_visit': 12" in outputs["a.load"]
+    assert "table 'a_visit': 4" in one_batch
+
+    seen = "\n".join([airflow.everything_stored(), by_dags_test.output, *outputs.values()])
+    secrets = [scheduled.server.password, *(each.token for each in projects.values())]
+    assert "a_visit" in seen
+    assert [text for text in ("PATIENT-", "PRIVATE", *secrets) if text in seen] == []
+
+
+def test_the_command_explains_a_missing_connection(airflow, redcap, tmp_path):
+    config = write_task(
+        tmp_path / "study.ini", study(redcap, "visit", 1), db_connection="airflow://no"
+    )
+
+    result = command(airflow, "run", config)
+
+    assert result.returncode == 2
+    assert "Airflow has no connection 'no'." in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_clearing_a_failed_batch_resumes_the_run(airflow, redcap, mariadb, sqlite, tmp_path):
+    visits, labs = study(redcap, "visit", 3), study(redcap, "lab", 1)
+    tasks = {
+        "b": task(labs, db_connection=airflow.add_connection("file", **connection_to(sqlite))),
+        "a": task(visits, db_connection=airflow.add_connection("maria", **connection_to(mariadb))),
+    }
+    write_workflow(tmp_path / "cleared.ini", tasks, batch_size=1, settings=PAGE_PER_BATCH)
+    airflow.deploy(tmp_path, "cleared")
+    refused = {"PATIENT-1", "PATIENT-2"}
+    redcap.fail(Reply(status=403), times=None, when=lambda r: refused & set(r.array("records")))
+
+    run = airflow.trigger("cleared")
+    assert run.wait() == "failed"
+    assert "visit" not in mariadb.tables()
+    redcap.hook = None
+    redcap.reset_counters()
+
+    run.clear(("a.load", 1))  # alone, so Airflow leaves the tasks after it failed
+    assert run.wait() == "failed"
+    assert run.states()["a.load[1]"] == "success"
+    run.clear(("a.load", 2), downstream=True)
+
+    assert run.wait() == "success", run.logs()
+    assert records_asked(redcap) == ["PATIENT-1", "PATIENT-2"]
+    assert (len(mariadb.table("visit")), len(sqlite.table("lab"))) == (6, 2)
+    assert [row["outcome"] for row in mariadb.table("_etl_runs")] == ["success"]
+
+
+def test_ten_backfill_runs_and_a_scheduled_one_take_turns(airflow, redcap, new_database, tmp_path):
+    visits = study(redcap, "visit", 10)
+    live, fresh = new_database("postgresql"), new_database("postgresql")
+    settings = {"schedule": "@daily", "incremental": True, "redcap_timezone": "UTC"}
+    run_in_process(write_task(tmp_path / "busy" / "busy.ini", visits, live, settings=settings))
+    # Each of these edits is before the cutoff, so only its own day's backfill can find it.
+    days = [datetime(2024, 3, 1, tzinfo=UTC) + timedelta(days=n) for n in range(10)]
+    for n, day in enumerate(days):
+        visits.save(f"PATIENT-{n}", {"note": "PRIVATE backdated"}, at=f"{day:%F} 12:00")
+    visits.save("PATIENT-new", {"note": "PRIVATE today"})
+    airflow.deploy(tmp_path / "busy", "busy")
+    go_on = threading.Event()
+    redcap.hook = lambda request: go_on.wait(120) and None
+
+    airflow.unpause("busy")
+    [scheduled] = eventually(lambda: airflow.runs("busy", "scheduled"), "the scheduled run")
+    scheduled.wait_for("start", "success")
+    backfills = airflow.backfill("busy", days[0].isoformat(), days[-1].isoformat())
+    eventually(lambda: all("Another run" in run.logs("start") for run in backfills), "a queue")
+    go_on.set()
+
+    assert [run.wait() for run in (scheduled, *backfills)] == ["success"] * 11
+    run_in_process(write_task(tmp_path / "fresh.ini", visits, fresh))
+    assert_same_tables(live, fresh)
+    [(cutoff,)] = live.rows("SELECT cutoff FROM _etl_state")
+    assert cutoff.replace(tzinfo=UTC).isoformat() == scheduled.xcom("start", "new_cutoff")
