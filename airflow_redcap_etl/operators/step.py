@@ -23,7 +23,7 @@ from airflow_redcap_etl.core.run import Message, Resources, Result, Run, utc_now
 from airflow_redcap_etl.hooks.connections import AirflowConnections
 from airflow_redcap_etl.operators.dag_run import OtherSteps, task_name
 from airflow_redcap_etl.operators.form import run_options
-from airflow_redcap_etl.operators.task_test import ALL_BATCHES
+from airflow_redcap_etl.operators.task_test import ALL_BATCHES, is_bystander
 
 PLAN_SUFFIX = "_plan"
 _OWN_XCOM_KEYS = ("previous_cutoff", "new_cutoff")
@@ -55,6 +55,8 @@ class StepOperator(BaseOperator):
         self._progress_logged_at = time.monotonic()
 
     def execute(self, context: Context) -> Any:
+        if is_bystander(context["run_id"]):
+            raise AirflowSkipException("This run exists only to test one task.")
         step = None
         try:
             process = catalog.load_process(Path(self.config))

@@ -1,4 +1,4 @@
-"""Lets a mapped task run alone under ``airflow tasks test``, where no task has planned it."""
+"""What it takes for any one task to run alone, and harmlessly, under ``airflow tasks test``."""
 
 import os
 import sys
@@ -14,6 +14,11 @@ _tested_whole: set[str] = set()  # task ids that the command named without a --m
 def is_task_test() -> bool:
     """Only ``tasks test`` sets this variable; ``dags test`` does real work."""
     return os.environ.get("AIRFLOW_TEST_MODE") == "True"
+
+
+def is_bystander(run_id: str) -> bool:
+    """Whether a scheduler has found the command's temporary run, and started its other tasks."""
+    return run_id.startswith("__airflow_temporary_run_") and not is_task_test()
 
 
 class PlannedBatches(PlainXComArg):

@@ -182,11 +182,11 @@ class Airflow:
         )
         return f"airflow://{conn_id}"
 
-    def unpause(self, dag_id):
-        self.api("PATCH", f"/dags/{dag_id}", {"is_paused": False})
+    def set_paused(self, dag_id, paused):
+        self.api("PATCH", f"/dags/{dag_id}", {"is_paused": paused})
 
     def trigger(self, dag_id, conf=None, **fields):
-        self.unpause(dag_id)
+        self.set_paused(dag_id, False)
         body = {"logical_date": None, "conf": conf or {}} | fields
         return DagRun(self, dag_id, self.api("POST", f"/dags/{dag_id}/dagRuns", body)["dag_run_id"])
 

@@ -88,6 +88,7 @@ def test_a_workflow_gives_the_same_tables_however_it_is_run(
     assert_same_tables(tested, commanded)
 
     projects["a"].save("PATIENT-0", {"note": "PRIVATE edit"})
+    airflow.set_paused("flow_scheduled", True)  # or the scheduler races the command for the task
     before = {name: scheduled.table(name) for name in scheduled.tables()}
     task_ids = {each["task_id"] for each in run.tasks().values()}
     outputs = {name: airflow.test_task("flow_scheduled", name) for name in task_ids}
@@ -158,11 +159,11 @@ def test_ten_backfill_runs_and_a_scheduled_one_take_turns(airflow, redcap, new_d
     go_on = threading.Event()
     redcap.hook = lambda request: go_on.wait(120) and None
 
-    airflow.unpause("busy")
+    airflow.set_paused("busy", False)
     [scheduled] = eventually(lambda: airflow.runs("busy", "scheduled"), "the scheduled run")
     scheduled.wait_for("start", "success")
     backfills = airflow.backfill("busy", days[0].isoformat(), days[-1].isoformat())
-    eventually(lambda: all("Another run" in run.logs("start") for run in backfills), "a queue")
+    backfills[0].wait_for("start", "up_for_reschedule")
     go_on.set()
 
     assert [run.wait() for run in (scheduled, *backfills)] == ["success"] * 11

@@ -18,6 +18,7 @@ CONFIGS = {
     "again": SHORT,
     "marked": SHORT,
     "nightly": SHORT,
+    "bystander": SHORT,
 }
 
 
@@ -137,7 +138,7 @@ def test_the_final_step_sees_tasks_marked_by_hand(airflow, toys):
 
 
 def test_only_a_backfill_gets_its_interval(airflow, toys):
-    airflow.unpause("nightly")
+    airflow.set_paused("nightly", False)
     [backfill] = airflow.backfill("nightly", "2026-03-01T00:00:00Z", "2026-03-01T23:00:00Z")
     manual = airflow.trigger("nightly", logical_date="2026-04-01T00:00:00Z")
     [scheduled] = eventually(lambda: airflow.runs("nightly", "scheduled"), "a scheduled run")
@@ -161,7 +162,16 @@ def test_tasks_test_is_a_dry_run_of_one_batch_or_all(airflow, toys):
         (2, {"dry_run": True}),
         (None, {"dry_run": True, "commit": True}),
     ]
+    assert all("/__airflow_temporary_run_" in call["id"] for call in toys["rehearsed"].calls())
     assert airflow.metadata.rows(versions) == [(1,)]  # the scheduler's DAG is as it was
+
+
+def test_a_scheduler_does_no_work_in_the_temporary_run_of_tasks_test(airflow, toys):
+    run = airflow.trigger("bystander", dag_run_id="__airflow_temporary_run_2026-01-01__")
+
+    assert run.wait() == "success"
+    assert set(run.states().values()) == {"skipped"}
+    assert toys["bystander"].calls() == []
 
 
 def test_task_groups_follow_the_tasks_around_them(airflow, tmp_path):
