@@ -21,6 +21,11 @@ ADAPTERS = {
 def open_database(address: Address, connections: Connections) -> "Database":
     """The adapter for an address. Nothing is connected to or created yet."""
     hooked = connections.database(address.database) if address.kind == "airflow" else None
+    if hooked and address.tls.verify and hooked.address.kind != "sqlite":
+        raise EtlError(
+            f"db_ssl_verify cannot apply to {address}, whose hook makes the connection.",
+            "Have the connection's extra verify the certificate, and turn db_ssl_verify off.",
+        )
     kind = hooked.address.kind if hooked else address.kind
     if kind not in ADAPTERS:
         raise EtlError(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import sqlalchemy as sa
 
 from airflow_redcap_etl.core.connections import Address, HookedDatabase
-from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.errors import BusyError, EtlError
 from airflow_redcap_etl.core.tables import Column, Storage, Table
 from airflow_redcap_etl.databases.staging import Staging
 
@@ -101,7 +101,7 @@ class Database(ABC):
         try:
             yield
         except sa.exc.DBAPIError as error:
-            raise self.explain(error.orig or error) from None  # type: ignore[arg-type]
+            raise self.explain(error.orig or error) from None
         except self.engine.dialect.loaded_dbapi.Error as error:
             raise self.explain(error) from None
 
@@ -131,6 +131,14 @@ class Database(ABC):
     def _lock(self, connection: sa.Connection) -> None: ...
 
     @contextmanager
+    def impatient(self, connection: sa.Connection) -> Iterator[None]:
+        """Raise ``in_use`` rather than wait long for a table that someone else holds."""
+        yield
+
+    def in_use(self) -> BusyError:
+        return BusyError(f"The tables in {self} are in use by an open transaction.")
+
+    @contextmanager
     def script_session(self) -> Iterator[Any]:
         """A cursor that commits each statement. What a script sets on it ends with it."""
         with self.explained():
@@ -152,7 +160,7 @@ class Database(ABC):
 
     # SQL text
 
-    def execute(self, connection: sa.Connection, sql: str) -> sa.CursorResult[Any]:
+    def execute(self, connection: sa.Connection, sql: str) -> sa.CursorResult[*tuple[Any, ...]]:
         """Run finished SQL, in which ``%`` and ``:`` are plain characters."""
         return connection.exec_driver_sql(sql, execution_options={"no_parameters": True})
 

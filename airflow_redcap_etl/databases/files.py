@@ -186,10 +186,10 @@ class FileStaging(Staging):
         self._assemble(table.name, names, whole)
         self._replace(whole, live)
 
-    def drop(self, connection: sa.Connection) -> None:
-        super().drop(connection)
+    def drop(self, connection: sa.Connection, oldest: int = 0) -> None:
+        super().drop(connection, oldest)
         for path in self.root.iterdir():
-            if self.is_spent(path.name):
+            if self.is_spent(path.name, oldest):
                 shutil.rmtree(path)
 
 

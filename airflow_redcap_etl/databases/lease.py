@@ -23,8 +23,8 @@ from airflow_redcap_etl.databases.bookkeeping import LEASES, MARKS, RUNS, instal
 from airflow_redcap_etl.databases.ledger import Ledger
 from airflow_redcap_etl.databases.staging import Layout, Staging
 
-LEASE_SECONDS = 45
-RENEWAL_SECONDS = 10
+LEASE_SECONDS = 50
+RENEWAL_SECONDS = 5
 T = TypeVar("T")
 
 
@@ -140,16 +140,19 @@ class Lease:
         if not connection.execute(update).rowcount:
             raise SupersededError
 
-    def check(self, connection: sa.Connection) -> None:
-        """Fail if overtaken, without locking anything."""
-        if connection.execute(LEASES.select().where(self._this_run(LEASES))).first() is None:
-            raise SupersededError
+    def _is_latest(self, connection: sa.Connection) -> bool:
+        return connection.execute(LEASES.select().where(self._this_run(LEASES))).first() is not None
+
+    def is_overtaken(self) -> bool:
+        with self.ledger.db.reading() as connection:
+            return not self._is_latest(connection)
 
     @contextmanager
     def transaction(self, *, exclusive: bool = False) -> Iterator[sa.Connection]:
         db = self.ledger.db
         with db.exclusive() if exclusive else db.transaction() as connection:
-            self.check(connection)
+            if not self._is_latest(connection):
+                raise SupersededError
             yield connection
             self.renew(connection)
 
@@ -161,7 +164,8 @@ class Lease:
         def keep() -> None:
             while not done.wait(RENEWAL_SECONDS):
                 with suppress(EtlError), self.ledger.db.transaction() as connection:
-                    self.renew(connection)  # a lasting failure stops the step's own next write
+                    if not done.is_set():  # it may have waited for the only writer
+                        self.renew(connection)  # a lasting failure stops the step's next write
 
         with self.ledger.db.transaction() as connection:
             self.renew(connection)
@@ -170,6 +174,12 @@ class Lease:
         threading.Thread(target=keep, name="lease", daemon=True).start()
         try:
             yield
+        except Exception as error:
+            is_overtaken = False
+            with suppress(EtlError):
+                is_overtaken = self.is_overtaken()
+            # Then the later run has dropped this one's staging, which explains any error.
+            raise SupersededError if is_overtaken else error  # noqa: B904 (keeps its own cause)
         finally:
             done.set()
 
@@ -220,8 +230,13 @@ class Lease:
         db, salt = self.ledger.db, self.started_at.isoformat()
         return db.staging(db, self.ledger.process, self.number, salt, layout)
 
-    def clean_up(self, connection: sa.Connection) -> None:
-        """Drop the staging of this run and of those before it, and the earlier runs' marks."""
+    def forget_earlier(self, connection: sa.Connection) -> None:
         earlier = self.ledger.mine(MARKS), MARKS.c.run_number < self.number
         connection.execute(MARKS.delete().where(*earlier))
-        self.staging(Layout()).drop(connection)
+
+    def drop_staging(self) -> None:
+        """Of this run and those before it. What a stalled run still holds is left for later."""
+        db, staging = self.ledger.db, self.staging(Layout())
+        for oldest in (self.number, 0):
+            with suppress(BusyError), db.transaction() as connection, db.impatient(connection):
+                staging.drop(connection, oldest)

@@ -49,7 +49,9 @@ class Ledger:
         return State(*connection.execute(query).first() or ())
 
     def store_state(self, connection: sa.Connection, **values: Any) -> None:
-        if not connection.execute(STATE.update().where(self.mine(STATE)).values(values)).rowcount:
+        if connection.scalar(sa.select(STATE.c.process).where(self.mine(STATE))):
+            connection.execute(STATE.update().where(self.mine(STATE)).values(values))
+        else:
             connection.execute(STATE.insert().values(process=self.process, **values))
 
     def forget_state(self, connection: sa.Connection) -> None:
@@ -62,7 +64,7 @@ class Ledger:
     def owners(self, connection: sa.Connection) -> dict[str, str]:
         """Folded table name -> the process that loads it."""
         rows = connection.execute(OWNERS.select()) if self._exists(connection) else ()
-        return {table: process for table, process in rows}  # noqa: C416 (a result is no mapping)
+        return {row.table_name: row.process for row in rows}
 
     def own(self, connection: sa.Connection, tables: Collection[str]) -> None:
         """Become the owner of exactly these tables."""
@@ -78,7 +80,7 @@ class Ledger:
         query = RUNS.select().where(self.mine(RUNS)).order_by(RUNS.c.run_number.desc()).limit(limit)
         names = {"triggered_by": "trigger", "table_rows": "rows"}
         rows = [
-            {names.get(name, name): value for name, value in row.items() if value is not None}
+            {names.get(name, str(name)): value for name, value in row.items() if value is not None}
             for row in connection.execute(query).mappings()
         ]
         return msgspec.convert(rows, list[RunRecord])

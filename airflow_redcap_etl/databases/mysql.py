@@ -12,7 +12,7 @@ import pymysql
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 
-from airflow_redcap_etl.core.errors import BusyError, EtlError, TransientError
+from airflow_redcap_etl.core.errors import EtlError, TransientError
 from airflow_redcap_etl.core.tables import Column, Storage, Table
 from airflow_redcap_etl.databases.base import Binding, Database, RowTooWideError
 from airflow_redcap_etl.databases.bookkeeping import ExactText, LongText, Moment, Packed
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 STATEMENT_BYTES = 2 << 20  # larger INSERTs are no faster
-RENAME_WAIT_SECONDS = 2  # new readers queue behind a waiting RENAME
+LOCK_WAIT_SECONDS = 1  # new readers queue behind a statement that waits
 # Error numbers, from the servers' error references.
 TOO_WIDE = {1117, 1118, 4135}
 LOCK_WAIT = 1205
@@ -60,7 +60,7 @@ _RIGHT_PROBES = {
 
 
 def _number_and_text(error: BaseException | None) -> tuple[int, str]:
-    number, text, *_ = (*getattr(error, "args", ()), 0, "")
+    number, text, *_ = (*(error.args if error else ()), 0, "")
     return (number, str(text)) if isinstance(number, int) else (0, "the connection was lost")
 
 
@@ -101,14 +101,8 @@ class MySqlStaging(Staging):
                 moves.append((table.name, self.name(f"old: {table.name}")))
             moves.append((self.name(table.name), table.name))
         renames = ", ".join(f"{db.quote(old)} TO {db.quote(new)}" for old, new in moves)
-        db.execute(connection, f"SET lock_wait_timeout = {RENAME_WAIT_SECONDS}")
-        try:
+        with db.impatient(connection):
             db.execute(connection, f"RENAME TABLE {renames}")
-        except sa.exc.DBAPIError as error:
-            if _number_and_text(error.orig)[0] != LOCK_WAIT:
-                raise
-            raise BusyError(f"The tables in {db} are in use by an open transaction.") from None
-        db.execute(connection, "SET lock_wait_timeout = DEFAULT")
         self.drop_views(connection, set(old_views) - {view.name for view in self.layout.views})
 
     def has_switched(self, connection: sa.Connection) -> bool:
@@ -116,6 +110,9 @@ class MySqlStaging(Staging):
 
     def complete(self, connection: sa.Connection) -> None:
         self.create_views(connection)
+        # At once, as the names of their triggers and keys must be free for post-processing SQL.
+        old = [self.name(f"old: {table.name}") for table in self.layout.tables]
+        self.db.drop_tables(connection, old)
 
 
 class _Server(NamedTuple):
@@ -252,6 +249,17 @@ class MySql(Database):
                 raise
             self.execute(connection, "DO RELEASE_ALL_LOCKS()")
 
+    @contextmanager
+    def impatient(self, connection: sa.Connection) -> Iterator[None]:
+        self.execute(connection, f"SET lock_wait_timeout = {LOCK_WAIT_SECONDS}")
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            raise self.in_use() if _number_and_text(error.orig)[0] == LOCK_WAIT else error from None
+        finally:
+            if not connection.invalidated:
+                self.execute(connection, "SET lock_wait_timeout = DEFAULT")
+
     def run_statement(self, cursor: Any, sql: str) -> None:
         with self.explained():
             cursor.execute(sql)
@@ -299,6 +307,8 @@ class MySql(Database):
             try:
                 self.execute(connection, probe.format(f"{OWN_PREFIX}no_such_table"))
             except sa.exc.DBAPIError as error:
+                if error.connection_invalidated:
+                    raise
                 if _number_and_text(error.orig)[0] in DENIED:
                     missing.append(f"{right} on the database")
         return missing
@@ -312,7 +322,7 @@ class MySql(Database):
         size = int(frame.estimated_size()) + 3 * frame.height * frame.width
         for rows in frame.iter_slices(max(1, frame.height * STATEMENT_BYTES // (size + 1))):
             for values in _value_lists(rows, limit):
-                cursor.execute(head + values)  # type: ignore[arg-type]
+                cursor.execute(head + values)
 
 
 def _value_lists(frame: "pl.DataFrame", limit: int) -> Iterator[bytes]:

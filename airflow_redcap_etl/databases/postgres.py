@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import psycopg
 import sqlalchemy as sa
 
-from airflow_redcap_etl.core.errors import BusyError, EtlError, TransientError
+from airflow_redcap_etl.core.errors import EtlError, TransientError
 from airflow_redcap_etl.core.tables import Column, Storage, Table
 from airflow_redcap_etl.databases.base import Binding, Database, RowTooWideError
 from airflow_redcap_etl.databases.staging import OWN_PREFIX, short_hash
@@ -121,7 +121,10 @@ class Postgres(Database):
             connection = self.connect()
             connection.execute(
                 "SET standard_conforming_strings = on; SET idle_in_transaction_session_timeout = 0;"
-                " SET default_transaction_isolation = 'read committed'"
+                " SET default_transaction_isolation = 'read committed';"
+                # So that the server frees the locks of a worker that vanished within a minute.
+                " SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 10;"
+                " SET tcp_keepalives_count = 3"
             )
             connection.commit()
             return connection
@@ -190,8 +193,9 @@ class Postgres(Database):
     def remaking(self, connection: sa.Connection, names: Collection[str]) -> Iterator[None]:
         present = self.relations(connection)
         old = [name for name in names if name in present]
-        if old:
-            self._lock_all(connection, old)
+        if old:  # every lock at once or none: taken one by one, they deadlock with readers
+            with self.impatient(connection, "statement_timeout"):
+                self.execute(connection, f"LOCK TABLE {self.quote_all(old)}")
         before = self._grants(connection, old)
         yield
         after = self._grants(connection, old)  # default privileges may have added some
@@ -205,16 +209,15 @@ class Postgres(Database):
                 option = " WITH GRANT OPTION" if grantable else ""
                 self.execute(connection, f"GRANT {what} ON {self.quote(name)} TO {role}{option}")
 
-    def _lock_all(self, connection: sa.Connection, names: Collection[str]) -> None:
-        """Take every lock at once or none: taken one by one, they deadlock with readers."""
-        self.execute(connection, f"SET LOCAL statement_timeout = '{LOCK_TIMEOUT}'")
+    @contextmanager
+    def impatient(self, connection: sa.Connection, limit: str = "lock_timeout") -> Iterator[None]:
+        self.execute(connection, f"SET LOCAL {limit} = '{LOCK_TIMEOUT}'")
         try:
-            self.execute(connection, f"LOCK TABLE {self.quote_all(names)}")
+            yield
         except sa.exc.OperationalError as error:
-            if not isinstance(error.orig, psycopg.errors.QueryCanceled):
-                raise
-            raise BusyError(f"The tables in {self} are in use by an open transaction.") from None
-        self.execute(connection, "SET LOCAL statement_timeout TO DEFAULT")
+            timeouts = psycopg.errors.QueryCanceled | psycopg.errors.LockNotAvailable
+            raise self.in_use() if isinstance(error.orig, timeouts) else error from None
+        self.execute(connection, f"SET LOCAL {limit} TO DEFAULT")
 
     def _grants(self, connection: sa.Connection, names: list[str]) -> set[tuple[Any, ...]]:
         return {tuple(row) for row in connection.execute(sa.text(_GRANTS), {"names": names})}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlglot import Dialect, TokenType
 from sqlglot.errors import TokenError
-from sqlglot.tokens import Token
+from sqlglot.tokenizer_core import Token
 
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.databases.base import Database

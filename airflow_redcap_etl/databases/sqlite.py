@@ -8,7 +8,7 @@ import os
 import sqlite3
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import sqlalchemy as sa
 
@@ -35,7 +35,7 @@ class Sqlite(Database):
     sql_dialect = "sqlite"
     types = {**Database.types, "auto": "INTEGER PRIMARY KEY"}  # noqa: RUF012
     storage = Storage(enforces_sizes=False)
-    max_columns: int | None = 2000  # type: ignore[misc]
+    max_columns: ClassVar[int | None] = 2000
     epoch_seconds = "(julianday('now') - 2440587.5) * 86400"
     has_constraints = False  # they cannot be added to a table, so REDCap-ETL's have none
     has_one_writer = True

@@ -130,11 +130,11 @@ class Staging:
         for view in self.layout.views:
             self.db.replace_view(connection, view.name, view_query(self.db, view))
 
-    def drop(self, connection: sa.Connection) -> None:
+    def drop(self, connection: sa.Connection, oldest: int = 0) -> None:
         """Drop this load's staging and that of the owner's earlier loads, never a later one's."""
-        names = [name for name in self.db.relations(connection) if self.is_spent(name)]
+        names = [name for name in self.db.relations(connection) if self.is_spent(name, oldest)]
         self.db.drop_tables(connection, names)
 
-    def is_spent(self, name: str) -> bool:
+    def is_spent(self, name: str, oldest: int) -> bool:
         match = re.match(rf"{self.prefix}(\d+)_", name)
-        return match is not None and int(match[1]) <= self.number
+        return match is not None and oldest <= int(match[1]) <= self.number

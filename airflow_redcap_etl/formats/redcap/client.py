@@ -75,7 +75,7 @@ class RedcapClient:
 
     def request(self, content: str, parse: Callable[[bytes], T], params: Params | None = None) -> T:
         """``parse`` raises ValueError for a reply that is not what was asked for."""
-        return self.retrying()(self.attempt, content, parse, params or {})
+        return self.retrying()(lambda: self.attempt(content, parse, params or {}))
 
     def retrying(
         self, stop: threading.Event | None = None, extra_attempts: int = 0

@@ -45,4 +45,4 @@ class Job:
 
 def written_rules(task: TaskConfig) -> Rules | None:
     source = task.rules
-    return source and parse_rules(source.read(), source.file, source.first_line)
+    return parse_rules(source.read(), source.file, source.first_line) if source else None

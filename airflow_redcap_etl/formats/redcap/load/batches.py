@@ -1,7 +1,7 @@
 """The load step: one batch extracted, transformed and staged, all three at the same time."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import nullcontext
 
 import polars as pl
@@ -29,7 +29,7 @@ class Feed:
         self.absent: list[str] = []
         self._session, self._task, self._source = session, task, source
 
-    def chunks(self, ids: Sequence[str], storage: Storage) -> Iterator[Transformed]:
+    def chunks(self, ids: Sequence[str], storage: Storage) -> Generator[Transformed, None, None]:
         session, task, source = self._session, self._task, self._source
         sharers = (
             1 if session.run.in_one_process else min(session.job.parallel_batches, source.batches)
@@ -119,7 +119,7 @@ def _load(session: Session, task: TaskConfig) -> Tally:
                 workspace.leave_out(connection, source.schema.number, feed.absent)
                 lease.mark(connection, source.mark, feed.tally, batch)
     finally:
-        chunks.close()  # type: ignore[attr-defined]
+        chunks.close()
     rows = sum(feed.tally.rows.values())
     session.journal.say(
         f"Batch {batch + 1} of {source.batches}: {feed.tally.records} records, {rows} rows.", task

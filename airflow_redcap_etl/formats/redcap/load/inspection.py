@@ -1,12 +1,12 @@
 """The commands that look at a process without running it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from airflow_redcap_etl.core.errors import ConfigError, EtlError, Problem
-from airflow_redcap_etl.core.run import Run, utc_now
+from airflow_redcap_etl.core.run import Message, Run, utc_now
 from airflow_redcap_etl.core.status import Status
 from airflow_redcap_etl.databases.bookkeeping import is_installed
 from airflow_redcap_etl.formats.redcap.job import Job
@@ -28,15 +28,16 @@ class Inspection:
         options = replace(run.options, dry_run=True)
         self.session = Session(job, replace(run, options=options, log=self._note))
 
-    def _note(self, message: Any) -> None:
+    def _note(self, message: Message) -> None:
         if message.level == "warning":
             self.warnings.append(str(message).replace("WARNING: ", "", 1))
 
     def problems(self) -> Iterator[Problem]:
         """Each service on its own, so that all faults show at once; then the plan as a whole."""
-        session, found = self.session, []
+        session = self.session
+        found: list[Problem] = []
 
-        def attempt(work: Any, *args: Any) -> None:
+        def attempt(work: Callable[..., object], *args: Any) -> None:
             try:
                 work(*args)
             except ConfigError as error:

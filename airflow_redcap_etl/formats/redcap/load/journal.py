@@ -4,7 +4,7 @@ import os
 import platform
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
@@ -17,7 +17,7 @@ from airflow_redcap_etl.formats.redcap.config import TaskConfig, Workflow
 
 LOG_IDS = "log ids"
 MAX_MESSAGE_LENGTH = 16000  # fits MySQL's TEXT in any script
-LOG_COLUMNS = (
+LOG_COLUMNS: tuple[Column, ...] = (
     Column("log_id", "auto"),
     Column("start_time", "datetime", 6),
     Column("app", "varchar", 60),
@@ -42,7 +42,7 @@ def _local(moment: datetime, task: TaskConfig) -> datetime:
 
 def _insert(name: str, columns: Sequence[Column]) -> sa.Insert:
     key = sa.Column(columns[0].name, sa.Integer, primary_key=True)
-    others = (sa.Column(column.name, quote=True) for column in columns[1:])
+    others = [sa.Column[Any](column.name, quote=True) for column in columns[1:]]
     return sa.Table(name, sa.MetaData(), key, *others, quote=True).insert()
 
 

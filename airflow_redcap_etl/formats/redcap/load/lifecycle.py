@@ -49,13 +49,15 @@ def _check_files(session: Session) -> None:
 
 
 def _begin(destination: Destination, lease: Lease, asked: Asked) -> None:
+    if lease.marked(ASKED, Asked):
+        return
     with lease.transaction(exclusive=True) as connection:
+        if abandoned := lease.abandoned(connection):
+            settle_interrupted(connection, abandoned)
+        lease.forget_earlier(connection)
         open_log_tables(connection, lease, destination.tasks)
-        if not lease.marks(connection, ASKED, Asked):
-            if abandoned := lease.abandoned(connection):
-                settle_interrupted(connection, abandoned)
-            lease.clean_up(connection)
-            lease.mark(connection, ASKED, asked)
+        lease.mark(connection, ASKED, asked)
+    lease.drop_staging()
 
 
 def _announce(session: Session) -> None:
@@ -88,10 +90,15 @@ def finish(session: Session) -> Result:
     with suppress(EtlError):  # the database may be why it failed, and that is on record
         session.find_leases()
     for lease in session.leases.values():
-        with suppress(EtlError), lease.ledger.db.transaction() as connection:
-            lease.release(connection, "failed")
+        with suppress(EtlError):
+            with lease.ledger.db.transaction() as connection:
+                lease.release(connection, "failed")
+            if lease.is_overtaken() and not lease.marked(ASKED, Asked):  # so beyond resuming
+                lease.drop_staging()
     with suppress(EtlError):
         session.journal.flush()
+    if not session.run.failed:
+        raise EtlError("Nothing was published.", "Clear the tasks that were marked as successful.")
     return {}
 
 
@@ -105,8 +112,8 @@ def _is_done(session: Session, destination: Destination) -> bool:
 
 def _complete(session: Session) -> Result:
     for lease in session.leases.values():
+        lease.drop_staging()
         with lease.ledger.db.transaction() as connection:
-            lease.clean_up(connection)
             lease.release(connection, "success")
     for task in session.job.tasks:
         session.journal.say("Processing complete.", task)

@@ -54,8 +54,8 @@ def _merge_roots(
     connection: sa.Connection, workspace: Workspace, table: Table, gone: list[int]
 ) -> None:
     def described(name: str) -> sa.TableClause:
-        columns = (sa.column(sa.quoted_name(column, True)) for column in table.names)
-        return sa.table(sa.quoted_name(name, True), *columns)
+        columns = (sa.quoted_name(column, True) for column in table.names)
+        return sa.table(sa.quoted_name(name, True), *map(sa.column, columns))
 
     live, staged = described(table.name), described(workspace.staging.name(table.name))
     key, same = live.c[table.key], live.c[table.key] == staged.c[table.key]

@@ -1,6 +1,6 @@
 """Deciding, for one destination, what to load and how. Nothing is written."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import sqlalchemy as sa
@@ -28,7 +28,7 @@ from airflow_redcap_etl.formats.redcap.load.survey import (
     for_each_task,
     survey_tasks,
 )
-from airflow_redcap_etl.formats.redcap.schema import SystemTable, merge_schemas
+from airflow_redcap_etl.formats.redcap.schema import SystemTable, merge_schemas, widened
 
 MAX_BATCHES = 1024  # Airflow's default max_map_length
 
@@ -54,8 +54,9 @@ class Design:
     """The tables that a destination's tasks need."""
 
     def __init__(self, session: Session, destination: Destination) -> None:
-        self.surveys = survey_tasks(session, destination.sources)
-        merged = merge_schemas([survey.schema for survey in self.surveys])
+        surveys = survey_tasks(session, destination.sources)
+        merged = merge_schemas([survey.schema for survey in surveys])
+        self.surveys = [replace(each, schema=widened(each.schema, merged)) for each in surveys]
         self.layout = Layout(
             merged.tables,
             merged.views,
@@ -92,19 +93,22 @@ class Planner:
             lambda task: selection.take_census(surveys[task.name], self.asked, since, zone),
         )
         pairs = list(zip(design.surveys, censuses, strict=True))
+        has_exact_ids = True
+        for survey, census in pairs:
+            with self.session.about(survey.task):
+                has_exact_ids &= selection.stores_ids_exactly(survey, census, self.db)
         memory = Memory(
             sources={s.task.name: changes.remember(s, self._exported(s, c)) for s, c in pairs},
             columns={table.name: tuple(table.names) for table in design.layout.tables},
             views={view.name: view.table for view in design.layout.views},
-            layout_hash=digest(design.layout, design.system),
+            layout_hash=digest(design.layout, design.system, has_exact_ids),
             project_rows=design.system[0].rows,
         )
-        schema_changes, has_exact_ids = [], True
+        schema_changes = []
         for survey, census in pairs:
             with self.session.about(survey.task):
                 self._introduce(survey, versions[survey.task.name].result(), census)
                 schema_changes += self._review(survey, memory)
-                has_exact_ids &= selection.stores_ids_exactly(survey, census, self.db)
         for table in filter(self.db.may_overflow, design.layout.tables):
             self.journal.warn(f"If its fields are well filled: {self.db.too_wide(table)}")
 
@@ -248,7 +252,7 @@ class Planner:
             self.destination.ledger.mine(RECORDS),
             RECORDS.c.source == self.last.sources[task].number,
         )
-        return dict(connection.execute(query).tuples().all())
+        return {row.record_id: row.shape for row in connection.execute(query)}
 
     def _choose(
         self, survey: Survey, census: Census, mode: Mode, known: dict[str, str], width: int

@@ -62,7 +62,7 @@ def _prepare(session: Session, destination: Destination, lease: Lease) -> Plan:
     workspace = Workspace(lease, plan)
     with lease.transaction() as connection:
         lease.unmark(connection, keep=(ASKED, LOG_IDS, *SQL_MARKS))
-        workspace.staging.drop(connection)
+        workspace.staging.drop(connection, oldest=lease.number)
         workspace.create(connection, draft.choices)
         if plan.in_place and plan.replaces_all:
             refuse_column_changes(connection, destination, workspace)

@@ -190,9 +190,11 @@ def _settle(connection: sa.Connection, workspace: Workspace, counts: dict[str, i
         connection.execute(table.delete().where(ledger.mine(table), scope))
     loaded = sa.select(me, staged.c.source, staged.c.record_id, staged.c.shape)
     connection.execute(
-        RECORDS.insert().from_select(RECORDS.c, loaded.where(staged.c.batch != GONE))
+        RECORDS.insert().from_select(list(RECORDS.c), loaded.where(staged.c.batch != GONE))
     )
-    connection.execute(REJECTS.insert().from_select(REJECTS.c, sa.select(me, workspace.rejects)))
+    connection.execute(
+        REJECTS.insert().from_select(list(REJECTS.c), sa.select(me, workspace.rejects))
+    )
     workspace.staging.expose(connection, REJECTS)
 
     state = ledger.state(connection)

@@ -92,6 +92,8 @@ def _number(cells: pl.Series, how: Conversion, storage: Storage) -> Converted:
     failed = values.is_null() & (text != "")
     if storage.is_text:
         values = text.set(values.is_null(), None)
+    elif not is_int:
+        values = values.set((values == 0).fill_null(False), 0.0)  # "-0" is shown as such otherwise
     elif how.is_checkbox and values.has_nulls():
         values = values.fill_null(0).set(failed, None)
     reason = "not a 32-bit integer" if is_int else "not a number"

@@ -1,0 +1,23 @@
+import pytest
+
+from tests.support.configs import write_task
+from tests.support.loads import clinic
+
+NO_RETRIES = {"retries": 0, "request_attempts": 2}
+
+
+@pytest.fixture
+def study(redcap):
+    return redcap.serve(clinic())
+
+
+@pytest.fixture
+def configure(tmp_path):
+    """``configure(study, database, table_prefix="a_", settings={...})`` writes a task file."""
+
+    def write(project, database=None, *, name="study", settings=None, **properties):
+        settings = NO_RETRIES | {"redcap_timezone": "UTC"} | (settings or {})
+        path = tmp_path / f"{name}.ini"
+        return write_task(path, project, database, settings=settings, **properties)
+
+    return write
