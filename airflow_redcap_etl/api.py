@@ -2,12 +2,18 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from datetime import date
 from functools import cached_property
 from typing import Any
 
 from airflow_redcap_etl.catalog import load_process
-from airflow_redcap_etl.core.connections import Connections, HookedDatabase, RedcapEndpoint
+from airflow_redcap_etl.core.connections import (
+    Connections,
+    HookedDatabase,
+    MailServer,
+    RedcapEndpoint,
+)
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.core.run import RunOptions, utc_now
 from airflow_redcap_etl.core.values import parse_time
@@ -28,6 +34,12 @@ class LazyConnections:
 
     def redcap(self, conn_id: str) -> RedcapEndpoint:
         return self._airflow.redcap(conn_id)
+
+    def mail_server(self, conn_id: str | None) -> AbstractContextManager[MailServer]:
+        return self._airflow.mail_server(conn_id)
+
+    def url(self, conn_id: str) -> str:
+        return self._airflow.url(conn_id)
 
 
 def run(

@@ -1,6 +1,7 @@
 """Where a database or a REDCap project is, and how ``airflow://`` names are looked up."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -55,9 +56,21 @@ class RedcapEndpoint:
     ca_file: Path | None = None
 
 
+@dataclass(frozen=True)
+class MailServer:
+    send: Callable[[Any], object]  # takes an EmailMessage
+    sender: str | None = None
+
+
 class Connections(Protocol):
     """Looks up Airflow connections, so that the layers below need not import Airflow."""
 
     def database(self, conn_id: str) -> HookedDatabase: ...
 
     def redcap(self, conn_id: str) -> RedcapEndpoint: ...
+
+    def mail_server(self, conn_id: str | None) -> AbstractContextManager[MailServer]:
+        """Logged in. None means Airflow's default connection for mail."""
+
+    def url(self, conn_id: str) -> str:
+        """The address in an HTTP connection, with its password as the secret end of the path."""

@@ -7,7 +7,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import ClassVar
 
+from airflow_redcap_etl.core.description import Description, InlineSecret
 from airflow_redcap_etl.core.errors import EtlError, Problem
+from airflow_redcap_etl.core.report import Mail, Report
 from airflow_redcap_etl.core.run import Result, Run
 from airflow_redcap_etl.core.settings import Settings
 from airflow_redcap_etl.core.status import Status
@@ -55,6 +57,21 @@ class Process:
 
     format: ClassVar[str]
     options: ClassVar[tuple[str, ...]] = ()  # the fields of RunOptions that it honours
+
+    def describe(self) -> Description:
+        """Offline and quick, as Airflow asks each time it reads the DAG."""
+        return Description()
+
+    def inline_secrets(self) -> list[InlineSecret]:
+        return []
+
+    def exclusive_tables(self, run: Run | None) -> list[tuple[str, str]]:
+        """The (database, table) pairs that it replaces. Without a run, those known offline."""
+        return []
+
+    def mails(self, run: Run, report: Report | None) -> list[Mail]:
+        """What the config itself asks to have sent. Without a report, a test for each address."""
+        return []
 
     def check_files(self) -> Iterator[Problem]:
         """Problems in the files that steps read when they run. Offline."""

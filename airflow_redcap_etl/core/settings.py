@@ -1,11 +1,12 @@
 """Settings from ``redcap-etl.yaml`` that apply to every format. A format subclasses them."""
 
 from datetime import datetime, timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
+Event = Literal["failure", "rejects", "schema_change"]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -20,7 +21,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     queue: str | None = None
     retries: Annotated[int, msgspec.Meta(ge=0)] = 2
     timeout: timedelta | None = None  # per step
+    notify: tuple[str, ...] = ()  # mail addresses and webhook URLs
+    notify_on: tuple[Event, ...] = ("failure", "rejects", "schema_change")
+    smtp: str | None = None
+    mail_from: str | None = None
     overrides: dict[str, Any] = {}  # the format's own keys
 
-    def __repr__(self) -> str:  # overrides may hold passwords
+    def __repr__(self) -> str:  # it may hold passwords
         return f"{type(self).__name__}(...)"

@@ -36,8 +36,11 @@ class RejectCount(Struct, frozen=True):
 
 class Status(Struct, frozen=True, kw_only=True):
     destination: str
+    location: str = ""  # the same, with an Airflow connection looked up
+    schema: str = ""
     cutoff: datetime | None = None
     last_full_load: datetime | None = None
     rows: dict[str, int] = {}  # in each table after the last load
+    parents: dict[str, str] = {}  # of child tables
     rejects: list[RejectCount] = []
     runs: list[RunRecord] = []  # newest first

@@ -95,6 +95,8 @@ class Ledger:
             counts = connection.execute(rejects.group_by(*group).order_by(*group))
             return Status(
                 destination=str(self.db),
+                location=str(self.db.address),
+                schema=self.db.address.schema,
                 cutoff=state.cutoff,
                 last_full_load=state.last_full_load,
                 rows=state.table_rows or {},

@@ -1,15 +1,17 @@
 """Resolves ``airflow://`` names for the layers below, which never import Airflow."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from airflow.sdk import Connection
+from airflow.sdk import Connection, conf
 
-from airflow_redcap_etl.core.connections import Address, HookedDatabase, RedcapEndpoint
+from airflow_redcap_etl.core.connections import Address, HookedDatabase, MailServer, RedcapEndpoint
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.hooks.lookup import find_connection
 from airflow_redcap_etl.hooks.redcap import RedcapHook
@@ -35,6 +37,24 @@ _DRIVER_OF_CLIENT = {"mysql-connector-python": "mysqlconnector"}  # the MySQL ho
 class AirflowConnections:
     def redcap(self, conn_id: str) -> RedcapEndpoint:
         return RedcapHook(conn_id).endpoint
+
+    @contextmanager
+    def mail_server(self, conn_id: str | None) -> Iterator[MailServer]:
+        from airflow.providers.smtp.hooks.smtp import SmtpHook
+
+        conn_id = conn_id or conf.get("email", "email_conn_id", fallback="smtp_default")
+        connection = find_connection(conn_id, ("smtp", "email"))
+        hook: Any = SmtpHook(conn_id)
+        hook.get_connection = lambda _: connection
+        with hook:  # its own send_email_smtp writes HTML, and our text must stay text
+            yield MailServer(hook._smtp_client.send_message, hook.from_email)
+
+    def url(self, conn_id: str) -> str:
+        connection = find_connection(conn_id, ("http", "https"))
+        host = connection.host or ""
+        scheme = "" if "://" in host else f"{connection.schema or 'https'}://"
+        base = f"{scheme}{host.rstrip('/')}{f':{connection.port}' if connection.port else ''}"
+        return f"{base}/{connection.password.lstrip('/')}" if connection.password else base
 
     def database(self, conn_id: str) -> HookedDatabase:
         connection = find_connection(conn_id, _PROVIDERS)

@@ -1,0 +1,130 @@
+"""Mail and webhooks. Errors name the server, never its URL, which may hold a secret."""
+
+import getpass
+import logging
+import os
+import shutil
+import smtplib
+import socket
+import ssl
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from email.message import EmailMessage
+from email.utils import formatdate, make_msgid
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import httpx
+import msgspec
+
+from airflow_redcap_etl.core.connections import AIRFLOW_SCHEME, MailServer
+from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.report import Mail
+from airflow_redcap_etl.core.run import Run
+from airflow_redcap_etl.core.settings import Settings
+
+TIMEOUT_SECONDS = 30
+
+
+def send_mail(settings: Settings, run: Run, mail: Mail) -> None:
+    """One message per recipient, so that they do not see each other."""
+    if not mail.to:
+        return
+    refused = []
+    try:
+        with _mail_server(settings.smtp, run) as server:
+            sender = mail.sender or settings.mail_from or server.sender or _local_address()
+            for recipient in mail.to:
+                try:
+                    server.send(_message(mail, sender, recipient))
+                except smtplib.SMTPRecipientsRefused:
+                    refused.append(recipient)
+    except (OSError, subprocess.SubprocessError) as error:  # SMTP and TLS errors are OSErrors
+        raise EtlError(f"Sending mail failed: {error}.", "Check the smtp setting.") from None
+    if refused:
+        raise EtlError(f"The mail server refused {', '.join(refused)}.", "Check the addresses.")
+
+
+def _local_address() -> str:
+    return f"{getpass.getuser()}@{socket.getfqdn()}"
+
+
+def _message(mail: Mail, sender: str, recipient: str) -> EmailMessage:
+    message = EmailMessage()
+    headers = {"From": sender, "To": recipient, "Subject": mail.subject}
+    for name, text in headers.items():
+        message[name] = " ".join(text.split())  # a line break would start another header
+    message["Date"] = formatdate(localtime=True)
+    message["Message-ID"] = make_msgid(domain=socket.gethostname())
+    message["Auto-Submitted"] = "auto-generated"
+    message.set_content(mail.body, cte="quoted-printable")
+    return message
+
+
+@contextmanager
+def _mail_server(smtp: str | None, run: Run) -> Iterator[MailServer]:
+    if smtp is None and run.in_one_process:
+        yield MailServer(_hand_to_local_mailer)
+    elif smtp is None or smtp.startswith(AIRFLOW_SCHEME):
+        with run.connections.mail_server(smtp and smtp.removeprefix(AIRFLOW_SCHEME)) as server:
+            yield server
+    else:
+        with _connect(smtp) as client:
+            yield MailServer(client.send_message)
+
+
+@contextmanager
+def _connect(smtp: str) -> Iterator[smtplib.SMTP]:
+    url, trust = urlsplit(smtp), ssl.create_default_context()
+    host, port = url.hostname or "", url.port or 0
+    with (
+        smtplib.SMTP_SSL(host, port, timeout=TIMEOUT_SECONDS, context=trust)
+        if url.scheme == "smtps"
+        else smtplib.SMTP(host, port, timeout=TIMEOUT_SECONDS)
+    ) as client:
+        if url.username:
+            if url.scheme == "smtp":  # fails if not on offer: a password never goes in the clear
+                client.starttls(context=trust)
+            client.login(unquote(url.username), unquote(url.password or ""))
+        yield client
+
+
+def _hand_to_local_mailer(message: EmailMessage) -> None:
+    # Cron's PATH lacks sbin.
+    program = shutil.which("sendmail", path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin")
+    if program is None:
+        raise EtlError("This machine has no sendmail.", "Name a mail server in the smtp setting.")
+    subprocess.run([program, "-t", "-i"], input=bytes(message), check=True, timeout=TIMEOUT_SECONDS)
+
+
+def post_webhook(run: Run, target: str, payload: dict[str, Any]) -> None:
+    if target.startswith(AIRFLOW_SCHEME):
+        target = run.connections.url(target.removeprefix(AIRFLOW_SCHEME))
+    host = urlsplit(target).hostname
+    # Chat services read <...> in a message as links and mentions.
+    text = payload["text"].replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    try:
+        with _unlogged():
+            body, trust = (
+                msgspec.to_builtins(payload | {"text": text}),
+                ssl.create_default_context(),
+            )
+            status = httpx.post(
+                target, json=body, timeout=TIMEOUT_SECONDS, verify=trust
+            ).status_code
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise EtlError(f"The webhook at {host} was not reached ({type(error).__name__}).") from None
+    if status >= 300:
+        raise EtlError(f"The webhook at {host} answered HTTP {status}.", "Check its address.")
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """httpx logs each request's URL, and a webhook's is its secret."""
+    logger = logging.getLogger("httpx")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
