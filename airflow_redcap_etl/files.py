@@ -1,6 +1,8 @@
-"""Reads the text files that users write: configs, rules, SQL and settings."""
+"""Reads the text files that users write, and opens those that we write."""
 
+import os
 from pathlib import Path
+from typing import IO, Any
 
 from airflow_redcap_etl.core.errors import ConfigError, Problem
 
@@ -34,3 +36,9 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as problem:
         line = problem.object.count(b"\n", 0, problem.start) + 1
         raise error("This line is not UTF-8.", "Save the file as UTF-8 text.", line) from None
+
+
+def open_private(path: Path, mode: str) -> IO[Any]:
+    """Like ``open``, in UTF-8 if text, but a new file is readable by its owner only."""
+    encoding = None if "b" in mode else "utf-8"
+    return open(path, mode, encoding=encoding, opener=lambda p, flags: os.open(p, flags, 0o600))

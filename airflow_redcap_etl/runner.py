@@ -17,6 +17,7 @@ from tenacity import (
     wait_exponential,
 )
 
+from airflow_redcap_etl.alerts import announce, report_of, wants_alerts
 from airflow_redcap_etl.core.connections import Connections
 from airflow_redcap_etl.core.errors import BusyError, EtlError, TransientError, explain
 from airflow_redcap_etl.core.process import MappedStep, Process, Step
@@ -85,6 +86,9 @@ def run_process(
         result = RunResult(run.id, messages=messages)
         with _handling(signal.SIGTERM, KeyboardInterrupt):
             _Execution(process, run, result, on_progress).execute(steps)
+        if wants_alerts(process, run):
+            final = next((result.results.get(s.id, {}) for s in steps if s.is_final), {})
+            announce(process, run, report_of(process, run, final, result.error))
     return result
 
 

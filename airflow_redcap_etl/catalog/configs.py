@@ -1,5 +1,6 @@
 """Finds configs, and gives each its settings and its id."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -100,6 +101,15 @@ class SettingsFiles:
         if isinstance(file, ConfigError):
             raise file
         return Config(path, file, file.entries_for(path) if file else [])
+
+
+def glob_for(config: Path, folder: Path | None = None) -> tuple[Path, str]:
+    """The settings file that governs a config, else one to put in ``folder``; and its entry."""
+    found = SettingsFiles().nearest(config.parent)
+    if isinstance(found, ConfigError):
+        raise found
+    file = found.path if found else (folder or config.parent) / FILE_NAME
+    return file, glob.escape(config.relative_to(file.parent).as_posix())
 
 
 @dataclass(frozen=True)

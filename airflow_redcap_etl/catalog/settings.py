@@ -17,6 +17,19 @@ from airflow_redcap_etl.core.values import parse_boolean, parse_duration, parse_
 
 MAX_ID_LENGTH = 250  # Airflow's
 _PRESETS = ("@once", "@hourly", "@daily", "@weekly", "@monthly", "@quarterly", "@yearly")
+_ADDRESS = r"[^\s@,;:<>]+@[\w.-]+"
+_CONNECTION = r"airflow://\S+"
+_FORMS = {
+    "notify": (
+        rf"{_ADDRESS}|https?://\S+|{_CONNECTION}",
+        "List mail addresses, and webhooks as https://... or airflow://<conn_id>.",
+    ),
+    "smtp": (
+        rf"smtps?://([^\s/@\[\]?#]+@)?[\w.-]+(:\d{{1,5}})?/?|{_CONNECTION}",
+        "Write smtp://host:port, smtps://user:password@host or airflow://<conn_id>.",
+    ),
+    "mail_from": (_ADDRESS, "Give one mail address."),
+}
 
 
 @cache
@@ -88,12 +101,20 @@ def _convert(name: str, value: Any, annotation: Any, zone: str) -> Any:
             fix = f"Use up to {MAX_ID_LENGTH} letters, digits, dots, dashes and underscores."
             raise EtlError("Airflow would refuse this id.", fix)
     try:
-        return msgspec.convert(value, annotation, strict=False)
+        converted = msgspec.convert(value, annotation, strict=False)
     except msgspec.ValidationError as error:
         raise EtlError(f"{error}.", _choices(annotation)) from None
+    if name in _FORMS:  # never quoted, as a URL may hold a secret
+        pattern, fix = _FORMS[name]
+        texts = converted if isinstance(converted, tuple) else [converted]
+        if not all(re.fullmatch(pattern, text) for text in texts):
+            raise EtlError("This is not in a known form.", fix)
+    return converted
 
 
 def _choices(annotation: Any) -> str:
+    if get_origin(annotation) is tuple:
+        annotation = get_args(annotation)[0]
     if get_origin(annotation) is Literal:
         return f"Use one of: {', '.join(map(str, get_args(annotation)))}."
     return "Correct the value."

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from airflow_redcap_etl.cli import checking, running, state
+from airflow_redcap_etl.cli import checking, moving, running, state
 from airflow_redcap_etl.cli.common import Failed
 from airflow_redcap_etl.cli.output import complain, show_error
 from airflow_redcap_etl.core.version import __version__
@@ -26,6 +26,9 @@ app.command()(checking.plan)
 app.command()(checking.rules)
 app.command()(state.status)
 app.command()(checking.verify)
+app.command()(moving.init)
+app.command()(moving.secrets)
+app.command()(moving.compare)
 app.add_typer(state.app, name="state")
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Protocol, runtime_checkable
 
 from typer import Option
 
+from airflow_redcap_etl.alerts import send_test_mail
 from airflow_redcap_etl.cli.common import (
     AnyPath,
     AsJson,
@@ -27,9 +28,14 @@ from airflow_redcap_etl.runner import OptionError
 def check(
     path: AnyPath,
     offline: Annotated[bool, Option("--offline", help="Try no connections.")] = False,
+    test_mail: Annotated[
+        bool, Option("--send-test-mail", help="Write to every address that gets alerts.")
+    ] = False,
     assignments: Assignments = None,
 ) -> None:
     """Validate a config or a folder, then try connections and rights."""
+    if offline and test_mail:
+        raise OptionError("--offline cannot be combined with --send-test-mail.")
     catalog = load_all(path, assignments)
     seen: set[Problem] = set()
 
@@ -44,8 +50,9 @@ def check(
     report(catalog.warnings)
     for error in catalog.broken.values():
         report(error.problems)
+    writers: dict[tuple[str, str], Process] = {}
     for process in catalog.processes:
-        if report(_problems(process, offline)):
+        if report(_problems(process, offline, test_mail, writers)):
             say(f"ok: {process.id}")
     warnings = sum(problem.is_warning for problem in seen)
     say(f"{_count(len(seen) - warnings, 'error')}, {_count(warnings, 'warning')}.")
@@ -57,13 +64,32 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def _problems(process: Process, offline: bool) -> Iterator[Problem]:
+def _clashes(
+    process: Process, tables: list[tuple[str, str]], writers: dict[tuple[str, str], Process]
+) -> Iterator[Problem]:
+    for database, table in tables:
+        if (other := writers.setdefault((database, table), process)) is not process:
+            cause = f"Table '{table}' in {database} is also written by {other.path}."
+            yield Problem(cause, "Give one of them another table name or prefix.", process.path)
+
+
+def _problems(
+    process: Process, offline: bool, test_mail: bool, writers: dict[tuple[str, str], Process]
+) -> Iterator[Problem]:
     yield from process.warnings
     try:
         yield from process.check_files()
-        if not offline:
-            with inquiry() as run:
-                yield from process.check_services(run)
+        if offline:
+            yield from _clashes(process, process.exclusive_tables(None), writers)
+            return
+        with inquiry() as run:
+            yield from process.check_services(run)
+            yield from _clashes(process, process.exclusive_tables(run), writers)
+            if test_mail:
+                addresses = ", ".join(send_test_mail(process, run))
+                say(
+                    f"{process.id}: test mail sent to {addresses or 'nobody, as it names no address'}"
+                )
     except ConfigError as error:
         yield from error.problems
     except Exception as error:  # one process must not keep the others from being checked

@@ -27,15 +27,27 @@ from airflow_redcap_etl.core.errors import EtlError, explain
 from airflow_redcap_etl.core.process import Process
 from airflow_redcap_etl.core.run import utc_now
 from airflow_redcap_etl.core.status import Status
-from airflow_redcap_etl.core.values import parse_time, time_zone
+from airflow_redcap_etl.core.values import parse_duration, parse_time, time_zone
 from airflow_redcap_etl.runner import OptionError
 
 RUNS_SHOWN = 5
 app = typer.Typer(no_args_is_help=True, help="Show or change a process's stored cutoff.")
 
 
-def status(path: AnyPath, as_json: AsJson = False, assignments: Assignments = None) -> None:
+def status(
+    path: AnyPath,
+    as_json: AsJson = False,
+    stale_after: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Fail if a process has not succeeded for, say, 26h."),
+    ] = None,
+    assignments: Assignments = None,
+) -> None:
     """Show the last runs, cutoffs, rows and rejects."""
+    try:
+        oldest = None if stale_after is None else utc_now() - parse_duration(stale_after)
+    except EtlError as error:
+        raise OptionError(f"--stale-after: {error}") from None
     catalog = load_all(path, assignments)
     errors = [str(error) for error in catalog.broken.values()]
     reports = []
@@ -56,6 +68,12 @@ def status(path: AnyPath, as_json: AsJson = False, assignments: Assignments = No
                 "destinations": statuses,
                 "error": failure,
             }
+        )
+        errors += (
+            f"{process.id} is stale in {each.destination}: its last successful run was"
+            f" {_local(each.last_success, process) if each.last_success else 'never'}."
+            for each in statuses
+            if oldest and (each.last_success is None or each.last_success < oldest)
         )
         for destination in () if as_json else statuses:
             _show_status(process, destination)

@@ -38,6 +38,12 @@ class Address:
         port = f":{self.port}" if self.port else ""
         return f"{self.kind}://{self.host}{port}/{self.database}"
 
+    @property
+    def place(self) -> str:
+        """Where its tables go, spelled alike for the usual spellings of one database."""
+        schema = "" if self.schema in ("", "public", "dbo") else f" (schema {self.schema})"
+        return str(self).replace("//localhost:", "//127.0.0.1:") + schema
+
 
 @dataclass(frozen=True)
 class HookedDatabase:

@@ -99,5 +99,9 @@ class Process:
         """How the live tables differ from the source, a line per difference. Changes nothing."""
         raise self._unsupported("verify")
 
+    def compare(self, run: Run, against: str) -> list[str]:
+        """How the live tables differ from the original tool's, in the database named."""
+        raise self._unsupported("compare")
+
     def _unsupported(self, command: str) -> EtlError:
         return EtlError(f"'{command}' does not apply to {self.format} processes.")

@@ -40,6 +40,7 @@ class Status(Struct, frozen=True, kw_only=True):
     schema: str = ""
     cutoff: datetime | None = None
     last_full_load: datetime | None = None
+    last_success: datetime | None = None  # of a run that was meant to bring it up to date
     rows: dict[str, int] = {}  # in each table after the last load
     parents: dict[str, str] = {}  # of child tables
     rejects: list[RejectCount] = []

@@ -86,3 +86,8 @@ def parse_database_url(text: str, base: Path) -> Address:
         password=unquote(server["password"] or ""),
         options=tuple(parse_qsl(server["query"] or "")),
     )
+
+
+def without_secrets(url: str) -> str:
+    """A URL fit to be shown: no user, password or query."""
+    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", url)

@@ -90,6 +90,10 @@ class Ledger:
             return Status(destination=str(self.db))
         group = (REJECTS.c.table_name, REJECTS.c.field_name, REJECTS.c.reason)
         rejects = sa.select(*group, sa.func.count()).where(self.mine(REJECTS))
+        is_whole = sa.func.coalesce(RUNS.c.mode, "").not_in(["backfill", "records"])
+        last_success = sa.select(sa.func.max(RUNS.c.finished_at)).where(
+            self.mine(RUNS), RUNS.c.outcome == "success", is_whole
+        )
         with self.db.reading() as connection:
             state = self.state(connection)
             counts = connection.execute(rejects.group_by(*group).order_by(*group))
@@ -99,6 +103,7 @@ class Ledger:
                 schema=self.db.address.schema,
                 cutoff=state.cutoff,
                 last_full_load=state.last_full_load,
+                last_success=connection.scalar(last_success),
                 rows=state.table_rows or {},
                 rejects=[RejectCount(*row) for row in counts],
                 runs=self.runs(connection),

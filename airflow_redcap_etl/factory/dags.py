@@ -13,6 +13,7 @@ from airflow.sdk import DAG, CronDataIntervalTimetable
 from airflow_redcap_etl.core.errors import ConfigError, Problem
 from airflow_redcap_etl.core.process import Process
 from airflow_redcap_etl.core.settings import Settings
+from airflow_redcap_etl.factory.docs import dag_docs
 from airflow_redcap_etl.factory.tasks import add_tasks
 from airflow_redcap_etl.operators.broken_config import BrokenConfigOperator
 
@@ -25,6 +26,7 @@ def process_dag(process: Process, default_args: dict[str, Any]) -> DAG:
         dag = DAG(
             process.id,
             description=f"Runs {process.path.name}",
+            doc_md=dag_docs(process, settings.schedule),
             schedule=_schedule(settings),
             start_date=_start_date(settings),
             catchup=False,

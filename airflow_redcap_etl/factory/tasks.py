@@ -1,5 +1,6 @@
 """A process's steps as Airflow tasks."""
 
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from airflow.sdk import DAG, TaskGroup
 from airflow_redcap_etl import catalog
 from airflow_redcap_etl.core.process import MappedStep, Process, Step
 from airflow_redcap_etl.core.settings import Settings
+from airflow_redcap_etl.factory.assets import asset_of
 from airflow_redcap_etl.operators.dag_run import task_name
 from airflow_redcap_etl.operators.form import trigger_form
 from airflow_redcap_etl.operators.step import PLAN_SUFFIX, PlanBatchesOperator, StepOperator
@@ -15,6 +17,7 @@ from airflow_redcap_etl.operators.task_test import PlannedBatches, allow_test_wi
 
 _DEFAULTS = {
     "retries": Settings().retries,
+    "retry_delay": timedelta(seconds=30),  # within the lease, so that no waiting run takes over
     # Later steps go first, or runs that wait for their turn would starve the one that has it.
     "weight_rule": "upstream",
 }
@@ -53,6 +56,7 @@ def add_tasks(process: Process, group: TaskGroup) -> None:
             first = last = StepOperator(task_id=name, **arguments | _retries(step))
         first.set_upstream([tasks[each] for each in _upstream(step, list(tasks))])
         if step.is_final:
+            last.add_outlets([asset_of(process.id)])
             last.as_teardown(on_failure_fail_dagrun=True)
         tasks[step.id] = last
 

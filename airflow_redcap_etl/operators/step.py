@@ -19,11 +19,14 @@ from airflow.sdk.exceptions import (
 from airflow_redcap_etl import catalog
 from airflow_redcap_etl.core.errors import BusyError, EtlError, TransientError, explain, suggestion
 from airflow_redcap_etl.core.process import MappedStep, Process, Step
-from airflow_redcap_etl.core.run import Message, Resources, Result, Run, utc_now
+from airflow_redcap_etl.core.run import Message, Resources, Run, RunOptions, utc_now
 from airflow_redcap_etl.hooks.connections import AirflowConnections
 from airflow_redcap_etl.operators.dag_run import OtherSteps, task_name
+from airflow_redcap_etl.operators.ending import run_final_step
 from airflow_redcap_etl.operators.form import run_options
+from airflow_redcap_etl.operators.lineage import lineage_of
 from airflow_redcap_etl.operators.task_test import ALL_BATCHES, is_bystander
+from airflow_redcap_etl.runner import open_run
 
 PLAN_SUFFIX = "_plan"
 _OWN_XCOM_KEYS = ("previous_cutoff", "new_cutoff")
@@ -91,7 +94,7 @@ class StepOperator(BaseOperator):
                 batch=self.batch,
                 failed=failed,
             )
-            result: Result = step.run(run)
+            result = run_final_step(process, step, run, context) if step.is_final else step.run(run)
         if failed:
             # A green final task would be left out when the failed ones are cleared.
             raise EtlError(
@@ -102,6 +105,12 @@ class StepOperator(BaseOperator):
             if result[key] is not None:  # Airflow refuses a null, and gives one for a missing key
                 context["ti"].xcom_push(key, result[key])
         return result
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        if not self.outlets:  # only the task that ends a real load has any
+            return None
+        with open_run(AirflowConnections(), RunOptions(dry_run=True), self._log_message) as run:
+            return lineage_of(catalog.load_process(Path(self.config)), run)
 
     def _step_of(self, process: Process) -> Step:
         steps = {step.id: step for step in process.steps}

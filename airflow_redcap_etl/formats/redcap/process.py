@@ -7,11 +7,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from airflow_redcap_etl.core.description import Description, InlineSecret
 from airflow_redcap_etl.core.errors import Problem
 from airflow_redcap_etl.core.process import Process, Step
+from airflow_redcap_etl.core.report import Mail, Report
 from airflow_redcap_etl.core.run import Run
 from airflow_redcap_etl.core.status import Status
-from airflow_redcap_etl.formats.redcap import steps
+from airflow_redcap_etl.formats.redcap import about, steps
 from airflow_redcap_etl.formats.redcap.config import Workflow, read_workflow
 from airflow_redcap_etl.formats.redcap.job import Job
 from airflow_redcap_etl.formats.redcap.settings import RedcapSettings
@@ -36,6 +38,26 @@ class RedcapProcess(Process):
         from airflow_redcap_etl.formats.redcap.load.inspection import Inspection
 
         return Inspection(self.job, run)
+
+    def describe(self) -> Description:
+        return about.describe(self.job.workflow)
+
+    def inline_secrets(self) -> list[InlineSecret]:
+        return about.inline_secrets(self.job.workflow)
+
+    def exclusive_tables(self, run: Run | None) -> list[tuple[str, str]]:
+        if run:
+            return self._inspect(run).exclusive_tables()
+        tasks = self.job.tasks
+        return [(t.destination.place, name) for t in tasks for name in about.written_tables(t)]
+
+    def mails(self, run: Run, report: Report | None) -> list[Mail]:
+        return about.mails(
+            self.job.workflow, report, lambda tasks: self._inspect(run).log_of(tasks)
+        )
+
+    def compare(self, run: Run, against: str) -> list[str]:
+        return self._inspect(run).compare(against)
 
     def check_files(self) -> Iterator[Problem]:
         return self.job.file_problems()
@@ -72,7 +94,7 @@ def compile_process(path: Path, process_id: str, settings: RedcapSettings) -> Re
         settings=settings,
         steps=_steps(job),
         includes=workflow.includes,
-        warnings=(*workflow.warnings, *_unsent_mail(workflow)),
+        warnings=workflow.warnings,
         job=job,
     )
 
@@ -111,9 +133,3 @@ def _steps(job: Job) -> tuple[Step, ...]:
         then(steps.RunSql, "post_sql", after_load=True)
     then(steps.Finish, "finish")
     return tuple(chain)
-
-
-def _unsent_mail(workflow: Workflow) -> Iterator[Problem]:
-    if any(task.email_errors or task.email_summary for task in workflow.tasks):
-        cause, fix = "The email_* properties have no effect here.", "Use Airflow's callbacks."
-        yield Problem(cause, fix, workflow.path, is_warning=True)

@@ -43,11 +43,18 @@ def recognises(path: Path) -> bool:
 
 
 def read_workflow(path: Path, overrides: Mapping[str, Any]) -> Workflow:
-    """Read a task or workflow file. ``overrides`` replace properties in every task."""
+    """Read a task or workflow file. An override is for every task, or as ``task.key`` for one."""
     path = path.parent.resolve() / path.name
     reader = _Reader(path)
     shared, tasks = reader.layout()
-    forced = {key: entry_from(key, value, path) for key, value in overrides.items()}
+    scoped: dict[str, Entries] = {name: {} for name in ("", *(tasks or ()))}
+    for written, value in overrides.items():
+        scope, _, key = written.rpartition(".")
+        if scope not in scoped:
+            fix = suggestion(scope, scoped) or "Write 'property' or 'task.property'."
+            reader.problems.append(Problem("There is no such task.", fix, path, key=written))
+        scoped.get(scope, {})[key] = entry_from(key, value, path)
+    forced = scoped[""]
     name = None
     if tasks is None:
         tasks = {"": Entry("", {}, path, 1)}
@@ -61,7 +68,7 @@ def read_workflow(path: Path, overrides: Mapping[str, Any]) -> Workflow:
         included = reader.included(own)
         if included is None:  # what the task then lacks would only be noise
             continue
-        entries = included | shared | own | forced
+        entries = included | shared | own | forced | scoped[task.key]
         if len(entries) > MAX_PROPERTIES:
             cause = f"A task has over {MAX_PROPERTIES} properties."
             raise ConfigError(Problem(cause, "Is it the right file?", path, task.line))

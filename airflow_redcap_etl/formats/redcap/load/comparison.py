@@ -1,7 +1,7 @@
 """Staged tables against the live ones, record by record, whatever their keys are."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,32 +14,50 @@ from airflow_redcap_etl.formats.redcap.project import EVENT, INSTANCE, INSTRUMEN
 from airflow_redcap_etl.formats.redcap.schema.model import DATA_SOURCE, SUFFIX
 
 Record = tuple[str, str]  # data source and id
+Row = tuple[Any, ...]
 
 
-class _Side:
-    """Reduces tables, parents first, to one number per record."""
+class Digests:
+    """Reduces one database's tables, parents first, to one number per record."""
 
     def __init__(self, id_columns: Mapping[str, str]) -> None:
         self._id_columns = id_columns  # by data source
         self._identities: dict[str, dict[Any, int]] = {}  # parent table -> key -> which row it is
 
-    def digests(
-        self, table: Table, rows: Iterable[tuple[Any, ...]], is_parent: bool
-    ) -> dict[Record, int]:
-        place = {name: index for index, name in enumerate(table.names)}
-        source_at = place[DATA_SOURCE]
-        id_at = {source: place[name] for source, name in self._id_columns.items() if name in place}
-        naming = [place[name] for name in (EVENT, INSTRUMENT, INSTANCE, SUFFIX) if name in place]
+    def record_reader(self, table: Table) -> Callable[[Row], Record]:
+        names = table.names
+        source_at = names.index(DATA_SOURCE)
+        id_at = {source: names.index(n) for source, n in self._id_columns.items() if n in names}
+
+        def record_of(row: Row) -> Record:
+            source = str(row[source_at])
+            return source, str(row[id_at[source]]).rstrip() if source in id_at else ""
+
+        return record_of
+
+    def of(self, table: Table, rows: Iterable[Row], is_parent: bool) -> dict[Record, int]:
+        names, record_of = table.names, self.record_reader(table)
+        content = slice(names.index(DATA_SOURCE), None)
+        naming = [names.index(n) for n in (EVENT, INSTRUMENT, INSTANCE, SUFFIX) if n in names]
         parents = self._identities.get(table.parent or "", {})
         identities = self._identities[table.name] = {}
         sums: Counter[Record] = Counter()
         for row in rows:
-            source = str(row[source_at])
-            record = source, str(row[id_at[source]]).rstrip() if source in id_at else ""
-            sums[record] += hash(repr((parents.get(row[1]), row[source_at:])))
+            record = record_of(row)
+            sums[record] += hash(repr((parents.get(row[1]), row[content])))
             if is_parent:
                 identities[row[0]] = hash((record, *(row[index] for index in naming)))
         return sums
+
+
+def set_apart(
+    first: dict[Record, int], second: dict[Record, int]
+) -> tuple[set[Record], set[Record], set[Record]]:
+    """The records only in the first, those only in the second, and those that differ."""
+    different = {
+        record for record in first.keys() & second.keys() if first[record] != second[record]
+    }
+    return first.keys() - second.keys(), second.keys() - first.keys(), different
 
 
 def differing_records(
@@ -48,12 +66,11 @@ def differing_records(
     """For each table, the records that are missing, extra or different in the live one."""
     id_columns = {str(s.schema.number): s.schema.record_id for s in plan.sources.values()}
     parents = {table.parent for table in plan.layout.tables}
-    old_side, new_side = _Side(id_columns), _Side(id_columns)
+    live, staged = Digests(id_columns), Digests(id_columns)
     for table in tables:
-        old = old_side.digests(table, staging.db.read(connection, table), table.name in parents)
-        new = new_side.digests(table, staging.read(connection, table), table.name in parents)
-        different = {record for record in old.keys() & new.keys() if old[record] != new[record]}
-        missing, extra = new.keys() - old.keys(), old.keys() - new.keys()
+        old = live.of(table, staging.db.read(connection, table), table.name in parents)
+        new = staged.of(table, staging.read(connection, table), table.name in parents)
+        missing, extra, different = set_apart(new, old)
         yield table.name, {"missing": missing, "no longer in REDCap": extra, "different": different}
 
 

@@ -1,18 +1,26 @@
 """The commands that look at a process without running it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from airflow_redcap_etl.core.errors import ConfigError, EtlError, Problem
-from airflow_redcap_etl.core.run import Message, Run, utc_now
+from airflow_redcap_etl.core.run import Message, Run
 from airflow_redcap_etl.core.status import Status
+from airflow_redcap_etl.databases import open_database
 from airflow_redcap_etl.databases.bookkeeping import is_installed
+from airflow_redcap_etl.formats.redcap.config import TaskConfig
+from airflow_redcap_etl.formats.redcap.config.destination import parse_destination
 from airflow_redcap_etl.formats.redcap.job import Job
-from airflow_redcap_etl.formats.redcap.load.live import read_state
+from airflow_redcap_etl.formats.redcap.load.comparing import compare
+from airflow_redcap_etl.formats.redcap.load.live import memory_of, read_state
 from airflow_redcap_etl.formats.redcap.load.plan import Asked
-from airflow_redcap_etl.formats.redcap.load.planning import Planner
+from airflow_redcap_etl.formats.redcap.load.planning import Design, Planner
 from airflow_redcap_etl.formats.redcap.load.session import Destination, Session
 from airflow_redcap_etl.formats.redcap.load.survey import survey_tasks
 from airflow_redcap_etl.formats.redcap.load.user_sql import refuse_unsplittable
@@ -30,7 +38,7 @@ class Inspection:
 
     def _note(self, message: Message) -> None:
         if message.level == "warning":
-            self.warnings.append(str(message).replace("WARNING: ", "", 1))
+            self.warnings.append(str(message))
 
     def problems(self) -> Iterator[Problem]:
         """Each service on its own, so that all faults show at once; then the plan as a whole."""
@@ -59,7 +67,39 @@ class Inspection:
         return (problem for problem in dict.fromkeys(found) if str(problem) not in known)
 
     def status(self) -> list[Status]:
-        return [destination.ledger.status() for destination in self.session.destinations]
+        statuses = []
+        for destination in self.session.destinations:
+            status, last = destination.ledger.status(), memory_of(read_state(destination))
+            statuses.append(msgspec.structs.replace(status, parents=last.parents if last else {}))
+        return statuses
+
+    def log_of(self, tasks: Sequence[TaskConfig]) -> list[str]:
+        with suppress(EtlError):
+            self.session.find_leases()
+        with suppress(EtlError):
+            return self.session.journal.history(tasks)
+        return []
+
+    def exclusive_tables(self) -> list[tuple[str, str]]:
+        tables = []
+        with suppress(EtlError):  # which ``problems`` has reported
+            for destination in self.session.loaded_destinations:
+                db, layout = destination.db, Design(self.session, destination).layout
+                tables += [(db.address.place, db.fold(table.name)) for table in layout.tables]
+        return tables
+
+    def compare(self, against: str) -> list[str]:
+        theirs = open_database(parse_destination(against, Path()), self.session.run.connections)
+        self.session.run.resources.callback(theirs.close)
+        lines: list[str] = []
+        for destination in self.session.loaded_destinations:
+            if destination.db.identity() == theirs.identity():
+                raise EtlError(
+                    "Both sides are the same database.",
+                    "Load into another one first, with --set overrides.db_connection=...",
+                )
+            lines += compare(Design(self.session, destination), destination.db, theirs)
+        return lines
 
     def unfinished_run(self) -> str | None:
         latest = (status.runs[0] for status in self.status() if status.runs)
@@ -69,10 +109,6 @@ class Inspection:
         return [d for d in self.session.loaded_destinations if read_state(d).details]
 
     def set_cutoff(self, cutoff: datetime) -> None:
-        if cutoff > utc_now():
-            raise EtlError(
-                "A cutoff in the future would skip changes.", "Give a time that has passed."
-            )
         if not (destinations := self._loaded()):
             raise EtlError(
                 "Nothing has been loaded yet, so there is no cutoff to move.", "Run first."

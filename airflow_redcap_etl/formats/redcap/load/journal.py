@@ -1,8 +1,8 @@
 """REDCap-ETL's log: the caller's callback, the log file, and the two log tables."""
 
-import os
 import platform
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
@@ -13,8 +13,10 @@ from airflow_redcap_etl.core.run import Message, Run
 from airflow_redcap_etl.core.tables import Column, Table
 from airflow_redcap_etl.core.version import __version__
 from airflow_redcap_etl.databases.lease import Lease
+from airflow_redcap_etl.files import open_private
 from airflow_redcap_etl.formats.redcap.config import TaskConfig, Workflow
 
+Entry = tuple[TaskConfig, Message]
 LOG_IDS = "log ids"
 MAX_MESSAGE_LENGTH = 16000  # fits MySQL's TEXT in any script
 LOG_COLUMNS: tuple[Column, ...] = (
@@ -83,13 +85,14 @@ class Journal:
         self._workflow = workflow
         self._run = run
         self._leases: dict[str, Lease] = {}
-        self._unwritten: list[tuple[TaskConfig, Message]] = run.resources.once(id(workflow), list)
+        self._unwritten: list[Entry] = run.resources.once((id(workflow), "unwritten"), list)
+        self._said: list[Entry] = run.resources.once((id(workflow), "said"), list)
 
     def attach(self, tasks: Sequence[TaskConfig], lease: Lease) -> None:
         self._leases |= {task.name: lease for task in tasks}
 
     def warn(self, text: str, task: TaskConfig | None = None) -> None:
-        self.say(text if text.startswith("WARNING") else f"WARNING: {text}", task, "warning")
+        self.say(text, task, "warning")
 
     def say(
         self,
@@ -103,15 +106,31 @@ class Journal:
         self._run.log(message)
         if self._run.options.dry_run:
             return
+        if level == "warning":  # a file or a table has no other way to show it
+            message = replace(message, text=f"WARNING: {text}")
         self._unwritten.append((task, message))
+        self._said.append((task, message))
         if task.log_file and task.log_file.parent.is_dir():
             line = (
                 f"{_local(message.time, task):%Y-%m-%d %H:%M:%S.%f}: [{self._run.id}] {message}\n"
             )
-            with open(
-                task.log_file, "ab", opener=lambda p, flags: os.open(p, flags, 0o600)
-            ) as file:
-                file.write(line.encode())
+            with open_private(task.log_file, "a") as file:
+                file.write(line)
+
+    def history(self, tasks: Sequence[TaskConfig]) -> list[str]:
+        """These tasks' messages in this run. Those of other workers come from the log tables."""
+        if self._run.in_one_process:
+            return [str(message) for task, message in self._said if task in tasks]
+        lines: list[str] = []
+        for task in (task for task in tasks if task.name in self._leases):
+            lease = self._leases[task.name]
+            db = lease.ledger.db
+            if log_id := (lease.marked(LOG_IDS, dict[str, int]) or {}).get(task.name):
+                sql = f"SELECT message FROM {db.quote(task.db_event_log_table)}"
+                with db.reading() as connection:
+                    sql += f" WHERE log_id = {log_id} ORDER BY log_event_id"
+                    lines += db.execute(connection, sql).scalars()
+        return lines
 
     def flush(self) -> None:
         pending = self._unwritten[:]
@@ -121,7 +140,7 @@ class Journal:
             if any(task.db_logging for task, _ in own):
                 self._write(lease, own)
 
-    def _write(self, lease: Lease, entries: list[tuple[TaskConfig, Message]]) -> None:
+    def _write(self, lease: Lease, entries: list[Entry]) -> None:
         db = lease.ledger.db
         with db.transaction() as connection:
             log_ids = lease.marks(connection, LOG_IDS, dict[str, int]).get(0, {})

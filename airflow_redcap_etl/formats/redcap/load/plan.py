@@ -52,6 +52,7 @@ class Memory(Struct, frozen=True, kw_only=True):
     sources: dict[str, SourceMemory]  # by task name
     columns: dict[str, tuple[str, ...]]  # by table
     views: dict[str, str]  # each with its table
+    parents: dict[str, str]
     layout_hash: str
     project_rows: list[list[Any]]
 

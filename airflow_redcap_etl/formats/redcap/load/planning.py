@@ -101,6 +101,7 @@ class Planner:
             sources={s.task.name: changes.remember(s, self._exported(s, c)) for s, c in pairs},
             columns={table.name: tuple(table.names) for table in design.layout.tables},
             views={view.name: view.table for view in design.layout.views},
+            parents={table.name: table.parent for table in design.layout.tables if table.parent},
             layout_hash=digest(design.layout, design.system, has_exact_ids),
             project_rows=design.system[0].rows,
         )

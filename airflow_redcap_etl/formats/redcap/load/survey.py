@@ -47,6 +47,13 @@ def for_each_task(
 
 
 def survey_tasks(session: Session, tasks: Sequence[TaskConfig]) -> list[Survey]:
+    """Each project is read once per interpreter."""
+
+    def remembered(task: TaskConfig) -> Survey:
+        return session.run.resources.once(
+            (id(session.job), "survey", task.name), lambda: survey(task)
+        )
+
     def survey(task: TaskConfig) -> Survey:
         client = session.client(task)
         project = read_project(client, needs_surveys=task.rules is None)
@@ -54,4 +61,4 @@ def survey_tasks(session: Session, tasks: Sequence[TaskConfig]) -> list[Survey]:
         schema = build_schema(task, project, rules, client.url)
         return Survey(task, client, project, schema)
 
-    return for_each_task(session, tasks, survey)
+    return for_each_task(session, tasks, remembered)

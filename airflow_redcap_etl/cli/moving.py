@@ -1,0 +1,108 @@
+"""The commands for moving in from another tool: ``init``, ``secrets`` and ``compare``."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import yaml
+from typer import Argument, Option
+
+from airflow_redcap_etl.cli.common import (
+    AnyPath,
+    Assignments,
+    ConfigPath,
+    Failed,
+    inquiry,
+    load,
+    load_all,
+)
+from airflow_redcap_etl.cli.output import complain, say
+from airflow_redcap_etl.core.connections import AIRFLOW_SCHEME, Address, RedcapEndpoint
+from airflow_redcap_etl.core.process import Process
+from airflow_redcap_etl.files import open_private
+
+
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR", help="Gets a dags folder.")],
+    crontab: Annotated[
+        Path | None, Option("--from-crontab", metavar="FILE", help="Take the schedules from it.")
+    ] = None,
+) -> None:
+    """Write the DAG files and settings. No existing file is changed."""
+    from airflow_redcap_etl.cli.scaffold import scaffold
+
+    scaffold(folder.resolve(), crontab)
+
+
+def secrets(
+    path: AnyPath,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="Write the connections here.")
+    ] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Print the Airflow connections and overrides that replace inline tokens and passwords."""
+    from airflow_redcap_etl.catalog.configs import glob_for
+    from airflow_redcap_etl.cli.connections import as_connection
+
+    catalog = load_all(path, assignments)
+    connections: dict[str, dict[str, Any]] = {}
+    entries: dict[Path, dict[str, Any]] = {}
+    for process in catalog.processes:
+        overrides: dict[str, str] = {}
+        for secret in process.inline_secrets():
+            connection = as_connection(secret.holds)
+            name = next((n for n, other in connections.items() if other == connection), None)
+            name = name or _unused_name(process, secret.override, secret.holds, connections)
+            connections[name] = connection
+            overrides |= {secret.override: AIRFLOW_SCHEME + name, **secret.also}
+        if overrides:
+            settings_file, glob = glob_for(process.path)
+            entries.setdefault(settings_file, {})[glob] = {"overrides": overrides}
+    if not connections:
+        say("# No token or password is written in these configs.")
+    elif output:
+        with open_private(output, "x") as file:
+            file.write(_yaml(connections))
+        say(f"# Run: airflow connections import {output}\n# Then delete that file.")
+    else:
+        say(
+            "# Save this part as connections.yaml, and run: airflow connections import connections.yaml"
+        )
+        say(_yaml(connections).rstrip())
+    for settings_file, processes in entries.items():
+        say(f"---\n# Add this to {settings_file}, then remove the secrets from the configs.")
+        say(_yaml({"processes": processes}).rstrip())
+    if catalog.broken:
+        complain("\n".join(map(str, catalog.broken.values())))
+        raise Failed
+
+
+def _yaml(value: object) -> str:
+    return yaml.safe_dump(value, sort_keys=False)
+
+
+def _unused_name(
+    process: Process, override: str, holds: Address | RedcapEndpoint, taken: dict[str, Any]
+) -> str:
+    task = override.rpartition(".")[0]
+    parts = ("db", holds.database) if isinstance(holds, Address) else ("redcap", process.id, task)
+    # Only what an AIRFLOW_CONN_ variable can spell.
+    name = base = re.sub(r"[^a-z0-9]+", "_", "_".join(filter(None, parts)).lower())
+    while name in taken:
+        name = f"{base}_{int(name[len(base) + 1 :] or 1) + 1}"
+    return name
+
+
+def compare(
+    config: ConfigPath,
+    against: Annotated[str, Option(metavar="URL", help="Where the old tool's tables are.")],
+    assignments: Assignments = None,
+) -> None:
+    """Compare the tables loaded here with those of the original tool."""
+    process = load(config, assignments)
+    with inquiry() as run:
+        differences = process.compare(run, against)
+    say("\n".join(differences) or "The tables are the same.")
+    if differences:
+        raise Failed

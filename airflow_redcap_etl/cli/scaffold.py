@@ -1,0 +1,107 @@
+"""The files that ``init`` writes. Configs stay where they are, as their paths are relative."""
+
+import os
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import pendulum
+import yaml
+
+from airflow_redcap_etl.catalog import discover
+from airflow_redcap_etl.catalog.configs import glob_for
+from airflow_redcap_etl.catalog.settings_file import FILE_NAME
+from airflow_redcap_etl.cli.crontab import CronJob, read_crontab, united
+from airflow_redcap_etl.cli.output import complain, say
+from airflow_redcap_etl.core.errors import Problem
+
+DAG_FILES = {
+    "etl.py": ("One Airflow DAG per config.", "load_dags", ", globals()"),
+    "etl_errors.py": (
+        "Shows the configs that got no DAG as an import error in Airflow.",
+        "report_broken_configs",
+        "",
+    ),
+}
+SETTINGS_HEADING = """\
+# Schedules and other settings. Globs are relative to this file, and later entries win.
+# For example, under processes:
+#   "studies/*.ini": {schedule: "0 2 * * *", incremental: true, notify: [data@example.org]}
+"""
+
+
+def scaffold(folder: Path, crontab: Path | None) -> None:
+    problems: list[Problem] = []
+    jobs = _one_per_config(crontab, problems) if crontab else {}
+    home = _home_of_configs(folder)
+    entries: dict[Path, dict[str, Any]] = defaultdict(dict)
+    for config, job in jobs.items():
+        near = home if config.is_relative_to(home) else config.parent
+        settings_file, glob = glob_for(config, near)
+        zone = job.timezone or _local_zone()
+        entries[settings_file][glob] = {"schedule": job.schedule, "timezone": zone}
+    for settings_file, processes in (entries or {home / FILE_NAME: {}}).items():
+        text = yaml.safe_dump({"processes": processes}, sort_keys=False, allow_unicode=True)
+        defaults = f"defaults:\n  timezone: {_local_zone()}\n"
+        if not _write_new(settings_file, SETTINGS_HEADING + defaults + text) and processes:
+            say(f"Add this to it:\n{text}")
+
+    dags = folder / "dags"
+    roots = sorted({file.parent for file in entries} or {home})
+    outermost = [root for root in roots if not set(root.parents) & set(roots)]
+    paths = [os.path.relpath(r, dags) if r.is_relative_to(folder) else str(r) for r in outermost]
+    for name, (purpose, function, more) in DAG_FILES.items():
+        calls = "".join(f"{function}({path!r}{more})\n" for path in paths)
+        text = f'"""{purpose}"""\n\nfrom airflow_redcap_etl import {function}\n\n{calls}'
+        _write_new(dags / name, text)
+
+    for problem in problems:
+        complain(f"Warning: {problem}")
+    if crontab:
+        say(
+            f"Schedules carried over: {len(jobs)}. Remove each from the crontab as you unpause its DAG."
+        )
+    else:
+        say(f"Put your configs in {home}.")
+    checks = "".join(f"\n  redcap-etl check {root}" for root in outermost)
+    say(f"Next:{checks}\n  export AIRFLOW__CORE__DAGS_FOLDER={dags}")
+
+
+def _home_of_configs(folder: Path) -> Path:
+    """The folder itself if it has configs outside ``configs``."""
+    usual = folder / "configs"
+    if folder.is_dir():
+        found = discover(folder)
+        paths = [*found.broken, *(process.path for process in found.processes)]
+        if not all(path.is_relative_to(usual) for path in paths):
+            return folder
+    return usual
+
+
+def _one_per_config(crontab: Path, problems: list[Problem]) -> dict[Path, CronJob]:
+    jobs: dict[Path, CronJob] = {}
+    for job in read_crontab(crontab, problems):
+        first = jobs.setdefault(job.config, job)
+        if first.timezone == job.timezone and (schedule := united(first.schedule, job.schedule)):
+            jobs[job.config] = first._replace(schedule=schedule)
+        else:
+            cause = f"A DAG has one schedule, and {job.config.name} has that of line {first.line}."
+            fix = "Write one that covers both."
+            problems.append(Problem(cause, fix, crontab, job.line, is_warning=True))
+    return jobs
+
+
+def _local_zone() -> str:
+    """Cron keeps the machine's time, whereas Airflow's default is UTC."""
+    zone = pendulum.local_timezone()
+    return zone.name if isinstance(zone, pendulum.Timezone) else "UTC"
+
+
+def _write_new(path: Path, text: str) -> bool:
+    if path.exists():
+        say(f"Kept {path}")
+        return False
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")  # no secret, and Airflow's own user must read it
+    say(f"Wrote {path}")
+    return True
