@@ -86,10 +86,8 @@ def _problems(
             yield from process.check_services(run)
             yield from _clashes(process, process.exclusive_tables(run), writers)
             if test_mail:
-                addresses = ", ".join(send_test_mail(process, run))
-                say(
-                    f"{process.id}: test mail sent to {addresses or 'nobody, as it names no address'}"
-                )
+                addresses = ", ".join(send_test_mail(process, run)) or "nobody: it names no one"
+                say(f"{process.id}: test mail sent to {addresses}")
     except ConfigError as error:
         yield from error.problems
     except Exception as error:  # one process must not keep the others from being checked

@@ -66,9 +66,7 @@ def secrets(
             file.write(_yaml(connections))
         say(f"# Run: airflow connections import {output}\n# Then delete that file.")
     else:
-        say(
-            "# Save this part as connections.yaml, and run: airflow connections import connections.yaml"
-        )
+        say("# Save this part as FILE.yaml, and run: airflow connections import FILE.yaml")
         say(_yaml(connections).rstrip())
     for settings_file, processes in entries.items():
         say(f"---\n# Add this to {settings_file}, then remove the secrets from the configs.")

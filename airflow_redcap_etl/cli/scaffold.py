@@ -58,9 +58,7 @@ def scaffold(folder: Path, crontab: Path | None) -> None:
     for problem in problems:
         complain(f"Warning: {problem}")
     if crontab:
-        say(
-            f"Schedules carried over: {len(jobs)}. Remove each from the crontab as you unpause its DAG."
-        )
+        say(f"Schedules carried over: {len(jobs)}. Remove each from cron as you unpause it.")
     else:
         say(f"Put your configs in {home}.")
     checks = "".join(f"\n  redcap-etl check {root}" for root in outermost)
