@@ -13,6 +13,7 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support import servers  # noqa: E402
 from tests.support.certificates import make_certificates  # noqa: E402
 from tests.support.databases import Database, Server  # noqa: E402
+from tests.support.mail import mailbox, webhook  # noqa: E402, F401
 from tests.support.redcap import Redcap  # noqa: E402
 
 ROOT = Path(__file__).resolve().parent.parent
