@@ -36,8 +36,8 @@ def scaffold(folder: Path, crontab: Path | None) -> None:
     home = _home_of_configs(folder)
     entries: dict[Path, dict[str, Any]] = defaultdict(dict)
     for config, job in jobs.items():
-        near = home if config.is_relative_to(home) else config.parent
-        settings_file, glob = glob_for(config, near)
+        outermost = min(filter(config.is_relative_to, (home, *(each.parent for each in jobs))))
+        settings_file, glob = glob_for(config, outermost)
         zone = job.timezone or _local_zone()
         entries[settings_file][glob] = {"schedule": job.schedule, "timezone": zone}
     for settings_file, processes in (entries or {home / FILE_NAME: {}}).items():
@@ -48,8 +48,8 @@ def scaffold(folder: Path, crontab: Path | None) -> None:
 
     dags = folder / "dags"
     roots = sorted({file.parent for file in entries} or {home})
-    outermost = [root for root in roots if not set(root.parents) & set(roots)]
-    paths = [os.path.relpath(r, dags) if r.is_relative_to(folder) else str(r) for r in outermost]
+    roots = [root for root in roots if not set(root.parents) & set(roots)]
+    paths = [os.path.relpath(r, dags) if r.is_relative_to(folder) else str(r) for r in roots]
     for name, (purpose, function, more) in DAG_FILES.items():
         calls = "".join(f"{function}({path!r}{more})\n" for path in paths)
         text = f'"""{purpose}"""\n\nfrom airflow_redcap_etl import {function}\n\n{calls}'
@@ -61,7 +61,7 @@ def scaffold(folder: Path, crontab: Path | None) -> None:
         say(f"Schedules carried over: {len(jobs)}. Remove each from cron as you unpause it.")
     else:
         say(f"Put your configs in {home}.")
-    checks = "".join(f"\n  redcap-etl check {root}" for root in outermost)
+    checks = "".join(f"\n  redcap-etl check {root}" for root in roots)
     say(f"Next:{checks}\n  export AIRFLOW__CORE__DAGS_FOLDER={dags}")
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from airflow_redcap_etl.cli import main
 from tests.support.configs import write_task
 from tests.support.loads import clinic
 
@@ -21,3 +22,15 @@ def configure(tmp_path):
         return write_task(path, project, database, settings=settings, **properties)
 
     return write
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs ``redcap-etl`` in this interpreter, for its exit status and output."""
+
+    def call(*words):
+        status = main(list(map(str, words)))
+        captured = capsys.readouterr()
+        return status, captured.out + captured.err
+
+    return call

@@ -1,9 +1,6 @@
 """The commands that look at a real load."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -13,14 +10,7 @@ from tests.support.loads import load, mode, names
 LONG_AGO = "2024-06-01 09:00"
 
 
-def command(*words):
-    program = Path(sys.executable).with_name("redcap-etl")
-    done = subprocess.run([program, *map(str, words)], capture_output=True, text=True, timeout=60)
-    assert "Traceback" not in done.stderr
-    return done.returncode, done.stdout + done.stderr
-
-
-def test_verify_finds_differences_and_changes_nothing(study, database, configure):
+def test_verify_finds_differences_and_changes_nothing(study, database, configure, command):
     load(config := configure(study, database))
     assert command("verify", config)[0] == 0
 
@@ -36,14 +26,14 @@ def test_verify_finds_differences_and_changes_nothing(study, database, configure
     assert (database.tables(), contents(database), database.table("_etl_runs")) == before
 
 
-def test_verify_reads_files_too(study, configure):
+def test_verify_reads_files_too(study, configure, command):
     load(config := configure(study, db_connection="CSV:out"))
     assert command("verify", config)[0] == 0
     study.delete_record("1")
     assert "1 no longer in REDCap" in command("verify", config)[1]
 
 
-def test_status_gives_the_audit_trail(study, sqlite, configure):
+def test_status_gives_the_audit_trail(study, sqlite, configure, command):
     study.save("1", {"age": "UNK"})
     load(config := configure(study, sqlite))
     status, output = command("status", config, "--json")
@@ -59,7 +49,7 @@ def test_status_gives_the_audit_trail(study, sqlite, configure):
     assert [(each["field"], each["count"]) for each in found["rejects"]] == [("age", 1)]
 
 
-def test_the_state_can_be_set_and_reset(study, sqlite, configure):
+def test_the_state_can_be_set_and_reset(study, sqlite, configure, command):
     load(config := configure(study, sqlite, settings={"incremental": True}))
     study.save("1", {"name": "unseen"}, at=LONG_AGO)
     assert command("state", "set", config, "2024-05-01")[0] == 0
@@ -72,7 +62,7 @@ def test_the_state_can_be_set_and_reset(study, sqlite, configure):
     assert mode(load(config)) == "full"
 
 
-def test_check_reports_every_problem_and_touches_nothing(study, postgres, configure):
+def test_check_reports_every_problem_and_touches_nothing(study, postgres, configure, command):
     assert command("check", configure(study, postgres))[0] == 0
     assert postgres.tables() == []
 
@@ -86,7 +76,7 @@ def test_check_reports_every_problem_and_touches_nothing(study, postgres, config
 
 
 @pytest.mark.parametrize("kind", ["postgresql", "mysql"])
-def test_check_names_missing_rights(study, new_database, configure, kind):
+def test_check_names_missing_rights(study, new_database, configure, kind, command):
     database = new_database(kind)
     user = f"weak_{database.name}"
     if kind == "mysql":
@@ -101,7 +91,7 @@ def test_check_names_missing_rights(study, new_database, configure, kind):
     assert "CREATE on the" in output
 
 
-def test_rules_prints_rules_that_load_the_same(study, sqlite, new_database, configure):
+def test_rules_prints_rules_that_load_the_same(study, sqlite, new_database, configure, command):
     status, rules = command("rules", "-c", configure(study, sqlite))
     assert status == 0
     load(configure(study, sqlite, rules=rules))

@@ -63,7 +63,7 @@ class Inspection:
                 attempt(lambda each: Planner(session, each, Asked(full=True)).draft(), destination)
         known = {str(problem) for problem in self.job.file_problems()}
         fresh = (text for text in self.warnings if not any(map(text.endswith, known)))
-        found += (Problem(text, is_warning=True) for text in fresh)
+        found += (Problem(text, file=self.job.workflow.path, is_warning=True) for text in fresh)
         return (problem for problem in dict.fromkeys(found) if str(problem) not in known)
 
     def status(self) -> list[Status]:
