@@ -1,11 +1,11 @@
-"""Database URLs in SQLAlchemy's spelling, and ``airflow://`` names."""
+"""Database URLs in SQLAlchemy's and JDBC's spellings, and ``airflow://`` names."""
 
 import os
 import re
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote
 
-from airflow_redcap_etl.core.connections import AIRFLOW_SCHEME, Address
+from airflow_redcap_etl.core.connections import AIRFLOW_SCHEME, Address, Tls
 from airflow_redcap_etl.core.errors import EtlError
 
 DEFAULT_PORTS = {"postgresql": 5432, "mysql": 3306, "sqlserver": 1433}
@@ -25,10 +25,25 @@ _SERVER = re.compile(
     r"(?:\[(?P<ipv6>[^/?\]]+)\]|(?P<host>[^/:?@]*))(?::(?P<port>[^/?@]*))?"
     r"/(?P<database>[^?@]+)(?:\?(?P<query>.*))?"
 )
+_JDBC = re.compile(
+    r"(?is)(?P<scheme>mysql|mariadb|postgresql|sqlserver)://"
+    r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<host>[\w.-]*))(?P<instance>\\[\w$]+)?(?::(?P<port>[^/?;,]*))?"
+    r"(?:/(?P<database>[^?;]*))?(?:\?(?P<query>.*)|(?P<properties>;.*))?"
+)
+_PROPERTY = re.compile(r";\s*([^=;]+?)\s*=\s*(?:\{((?:[^}]|\}\})*)\}|([^;]*))")
+_MYSQL_MODES = {
+    **{mode: mode.upper() for mode in ("disabled", "preferred", "required")},
+    **{mode: mode.upper() for mode in ("verify_ca", "verify_identity")},
+    "disable": "DISABLED",  # MariaDB's driver has its own words
+    "trust": "REQUIRED",
+    "verify-ca": "VERIFY_CA",
+    "verify-full": "VERIFY_IDENTITY",
+}
+_JAVA_STORES = ("truststore", "trustcertificatekeystoreurl", "clientcertificatekeystoreurl")
 
 
 def is_url(text: str) -> bool:
-    return _SCHEME.match(text) is not None
+    return _SCHEME.match(text) is not None or text.lower().startswith("jdbc:")
 
 
 def connection_id(text: str) -> str:
@@ -58,6 +73,8 @@ def parse_database_url(text: str, base: Path) -> Address:
     """A file's path is relative to ``base``. Errors never quote the URL: it holds a password."""
     if text.startswith(AIRFLOW_SCHEME):
         return Address(kind="airflow", database=connection_id(text))
+    if text.lower().startswith("jdbc:"):
+        return _parse_jdbc(text[len("jdbc:") :].strip(), base)
     url = _SCHEME.fullmatch(text)
     kind = url and _KINDS.get(url["scheme"].lower())
     if not url or not kind:
@@ -91,3 +108,85 @@ def parse_database_url(text: str, base: Path) -> Address:
 def without_secrets(url: str) -> str:
     """A URL fit to be shown: no user, password or query."""
     return re.sub(r"(?<=://)[^/]*@|[?#].*", "", url)
+
+
+def _parse_jdbc(text: str, base: Path) -> Address:
+    """Options that only tune a Java driver are dropped. Those of TLS never are."""
+    if text.lower().startswith("sqlite:"):
+        return file_address("sqlite", text[len("sqlite:") :].partition("?")[0], base)
+    if not (url := _JDBC.fullmatch(text)):
+        raise EtlError(
+            "This is not a JDBC URL of one MySQL, MariaDB, PostgreSQL, SQL Server or SQLite"
+            " database.",
+            "Write it like jdbc:mysql://host:3306/database.",
+        )
+    kind = _KINDS.get(url["scheme"].lower(), "sqlserver")
+    properties = _PROPERTY.findall(url["properties"] or "")
+    pairs = [(key, braced.replace("}}", "}") or plain.strip()) for key, braced, plain in properties]
+    given = {key.lower(): value for key, value in pairs + parse_qsl(url["query"] or "")}
+    if any(store in given for store in _JAVA_STORES):
+        raise EtlError(
+            "A Java key store cannot be read.",
+            "Export its certificates as PEM, and name the file in serverSslCert (MySQL,"
+            " SQL Server) or sslrootcert (PostgreSQL).",
+        )
+    for key in given.keys() & {"serversslcert", "sslrootcert", "sslcert", "sslkey"}:
+        given[key] = given[key] if given[key] == "system" else str(base / given[key])
+    instance = url["instance"] or ("instancename" in given and "\\" + given["instancename"]) or ""
+    port = url["port"] or given.get("portnumber") or given.get("port", "")
+    options, tls = _JDBC_OPTIONS[kind](given)
+    return Address(
+        kind=kind,
+        database=unquote(url["database"] or "")
+        or given.get("databasename", given.get("database", "")),
+        host=(url["ipv6"] or url["host"] or given.get("servername", "localhost")) + instance,
+        port=None if instance and not port else parse_port(port, kind),
+        user=given.get("user", ""),
+        password=given.get("password", ""),
+        schema=given.get("currentschema", "").partition(",")[0],
+        options=tuple((key, value) for key, value in options.items() if value),
+        tls=tls,
+    )
+
+
+def _is_on(given: dict[str, str], key: str) -> bool:
+    return given.get(key, "").lower() in ("true", "yes", "strict")
+
+
+def _mysql_options(given: dict[str, str]) -> tuple[dict[str, str], Tls]:
+    if "sslmode" in given:
+        if not (mode := _MYSQL_MODES.get(given["sslmode"].lower(), "")):
+            raise EtlError(
+                "The URL's sslMode is unknown.", f"Use one of {', '.join(_MYSQL_MODES)}."
+            )
+    elif given.get("usessl", "").lower() in ("false", "no"):
+        mode = "DISABLED"
+    elif _is_on(given, "verifyservercertificate") or "serversslcert" in given:
+        mode = "VERIFY_CA"
+    else:
+        mode = "REQUIRED" if _is_on(given, "usessl") or _is_on(given, "requiressl") else ""
+    return {"ssl_mode": mode, "ssl_ca": given.get("serversslcert", "")}, Tls()
+
+
+def _postgres_options(given: dict[str, str]) -> tuple[dict[str, str], Tls]:
+    kept = ("sslmode", "sslrootcert", "sslcert", "sslkey", "sslpassword", "options")
+    options = {key: given.get(key, "") for key in kept}
+    if _is_on(given, "ssl") and not options["sslmode"]:
+        is_trusting = given.get("sslfactory", "").endswith("NonValidatingFactory")
+        options["sslmode"] = "require" if is_trusting else "verify-full"
+    return options, Tls()
+
+
+def _sqlserver_options(given: dict[str, str]) -> tuple[dict[str, str], Tls]:
+    if _is_on(given, "integratedsecurity"):
+        raise EtlError("integratedSecurity is not supported.", "Give a user and a password.")
+    is_required, ca_file = _is_on(given, "encrypt"), given.get("serversslcert")
+    verify = is_required and not _is_on(given, "trustservercertificate")
+    return {}, Tls(is_required, verify, Path(ca_file) if ca_file else None)
+
+
+_JDBC_OPTIONS = {
+    "mysql": _mysql_options,
+    "postgresql": _postgres_options,
+    "sqlserver": _sqlserver_options,
+}

@@ -1,21 +1,29 @@
 """What every database adapter offers. Each adapter opens with its facts."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from datetime import datetime
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from decimal import Decimal
+from functools import cached_property
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import sqlalchemy as sa
 
-from airflow_redcap_etl.core.connections import Address, HookedDatabase
-from airflow_redcap_etl.core.errors import BusyError, EtlError
+from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.core.tables import Column, Storage, Table
+from airflow_redcap_etl.databases.connector import Connector
+from airflow_redcap_etl.databases.schema import TableName
 from airflow_redcap_etl.databases.staging import Staging
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from airflow_redcap_etl.databases.access import Access
+
+Value = bool | int | float | Decimal | str | bytes | date | time | None
 
 TOO_WIDE_FIX = "Split it into several tables of fewer fields, or give its text fields a varchar(n)."
 
@@ -34,12 +42,13 @@ class Binding:
     holder: str | None = None  # the table it is defined on; None for what stands alone
     target: str | None = None  # the table that a foreign key points at
     column: str | None = None  # None if it may use any column
+    cascades: bool = False  # a foreign key that changes its own rows when their parent goes
 
     def __str__(self) -> str:
         return f"{self.kind} '{self.name}' on '{self.holder or self.table}'"
 
 
-class Database(ABC):
+class Database(Connector):
     title: ClassVar[str]
     sql_dialect: ClassVar[str]  # sqlglot's name
     types: ClassVar[Mapping[str, str]] = {
@@ -51,6 +60,7 @@ class Database(ABC):
         "date": "DATE",
         "datetime": "DATETIME",
     }
+    access_class: ClassVar[str]  # imported on use, as it needs Polars
     storage: Storage
     staging: ClassVar[type[Staging]] = Staging
     max_columns: ClassVar[int | None] = None
@@ -64,91 +74,10 @@ class Database(ABC):
     has_sql: ClassVar[bool] = True  # False for files
     splits_scripts_itself: ClassVar[bool] = False
 
-    def __init__(self, address: Address, hooked: HookedDatabase | None = None) -> None:
-        self.label = str(address)
-        self.address = replace(hooked.address, tls=address.tls) if hooked else address
-        self.hooked = hooked
-        self.engine = self._create_engine()
-
-    def __str__(self) -> str:
-        return self.label
-
-    def close(self) -> None:
-        self.engine.dispose()
-
-    # Connections
-
-    @abstractmethod
-    def connect(self) -> Any:
-        """A new DB-API connection with the server's own session settings, as users' SQL needs."""
-
-    @abstractmethod
-    def _create_engine(self) -> sa.Engine: ...
-
-    @abstractmethod
-    def explain(self, error: Exception) -> EtlError:
-        """A driver's error as ours, without the values that its message may quote."""
-
-    @abstractmethod
-    def identity(self) -> tuple[Any, ...]:
-        """Equal for any two spellings of one database."""
-
-    def create(self) -> None:  # noqa: B027
-        """Make the database itself, where that is ours to do."""
-
-    @contextmanager
-    def explained(self) -> Iterator[None]:
-        try:
-            yield
-        except sa.exc.DBAPIError as error:
-            raise self.explain(error.orig or error) from None
-        except self.engine.dialect.loaded_dbapi.Error as error:
-            raise self.explain(error) from None
-
-    @contextmanager
-    def reading(self) -> Iterator[sa.Connection]:
-        with self.explained(), self.engine.connect() as connection:
-            yield connection
-
-    @contextmanager
-    def transaction(self) -> Iterator[sa.Connection]:
-        with self.reading() as connection:
-            self._begin(connection)
-            yield connection
-            connection.commit()
-
-    @contextmanager
-    def exclusive(self) -> Iterator[sa.Connection]:
-        """A transaction that takes turns with all others of its kind in this database."""
-        with self.transaction() as connection:
-            self._lock(connection)
-            yield connection
-
-    def _begin(self, connection: sa.Connection) -> None:
-        connection.begin()
-
-    @abstractmethod
-    def _lock(self, connection: sa.Connection) -> None: ...
-
-    @contextmanager
-    def impatient(self, connection: sa.Connection) -> Iterator[None]:
-        """Raise ``in_use`` rather than wait long for a table that someone else holds."""
-        yield
-
-    def in_use(self) -> BusyError:
-        return BusyError(f"The tables in {self} are in use by an open transaction.")
-
-    @contextmanager
-    def script_session(self) -> Iterator[Any]:
-        """A cursor that commits each statement. What a script sets on it ends with it."""
-        with self.explained():
-            connection = self.connect()
-            try:
-                self.engine.dialect.set_isolation_level(connection, "AUTOCOMMIT")
-                yield connection.cursor()
-            finally:
-                with suppress(Exception):
-                    connection.close()
+    @cached_property
+    def access(self) -> "Access":
+        access: Access = resolve_name(self.access_class)(self)
+        return access
 
     def ends_statement(self, sql: str, words: list[str]) -> bool:
         """Whether a semicolon after this text ends it, rather than belongs to a routine's body."""
@@ -160,18 +89,49 @@ class Database(ABC):
 
     # SQL text
 
-    def execute(self, connection: sa.Connection, sql: str) -> sa.CursorResult[*tuple[Any, ...]]:
-        """Run finished SQL, in which ``%`` and ``:`` are plain characters."""
-        return connection.exec_driver_sql(sql, execution_options={"no_parameters": True})
+    def quote(self, name: str | TableName) -> str:
+        parts = [name] if isinstance(name, str) else filter(None, (name.schema, name.name))
+        return ".".join(map(self._quote, parts))
 
-    def quote(self, name: str) -> str:
+    def _quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
 
-    def quote_all(self, names: Iterable[str]) -> str:
+    def quote_all(self, names: Iterable[str | TableName]) -> str:
         return ", ".join(map(self.quote, names))
 
-    def literal(self, value: int | str) -> str:
-        return str(value) if isinstance(value, int) else "'" + value.replace("'", "''") + "'"
+    def literal(self, value: Value) -> str:
+        """Exact in any session. A time with a zone gives its wall clock where there are none."""
+        match value:
+            case None:
+                return "NULL"
+            case bool():
+                return self._truth_literal(value)
+            case int():
+                return str(value)
+            case float() | Decimal() if not Decimal(value).is_finite():
+                return self._text_literal(str(Decimal(value)))
+            case float():  # without an exponent it would be a decimal
+                return repr(value) if "e" in repr(value) else f"{value!r}e0"
+            case Decimal():
+                return f"{value:f}"
+            case bytes():
+                return self._binary_literal(value)
+            case datetime():
+                return self._datetime_literal(value)
+            case _:
+                return self._text_literal(str(value))
+
+    def _truth_literal(self, value: bool) -> str:
+        return str(int(value))
+
+    def _text_literal(self, value: str) -> str:
+        return "'" + value.replace("'", "''") + "'"
+
+    def _binary_literal(self, value: bytes) -> str:
+        return f"X'{value.hex()}'"
+
+    def _datetime_literal(self, value: datetime) -> str:
+        return f"'{value.replace(tzinfo=None)}'"
 
     def moment(self, local: datetime) -> str:
         """A time for a "datetime" column: the wall clock's, unless the type knows zones."""
@@ -241,27 +201,37 @@ class Database(ABC):
         """Whether the table can be created, yet a well-filled row would be refused."""
         return False
 
-    def drop_tables(self, connection: sa.Connection, names: Collection[str]) -> None:
+    def drop_tables(self, connection: sa.Connection, names: Collection[str | TableName]) -> None:
         """Drop tables together, whatever links they have among themselves."""
         if names:
             self.execute(connection, f"DROP TABLE IF EXISTS {self.quote_all(names)}")
 
-    def rename_table(self, connection: sa.Connection, old: str, new: str) -> None:
+    def rename_table(self, connection: sa.Connection, old: str | TableName, new: str) -> None:
         self.execute(connection, f"ALTER TABLE {self.quote(old)} RENAME TO {self.quote(new)}")
+
+    def swap(self, connection: sa.Connection, staged: TableName, name: TableName) -> None:
+        """Put one table in the place of another of its schema, which need not exist."""
+        with self.remaking(connection, [name.name], name.schema):
+            self.drop_tables(connection, [name])
+            self.rename_table(connection, staged, name.name)
 
     def replace_view(self, connection: sa.Connection, name: str, query: str) -> None:
         self.execute(connection, f"CREATE OR REPLACE VIEW {self.quote(name)} AS {query}")
 
-    def index_link(self, connection: sa.Connection, table: Table) -> None:  # noqa: B027
+    def index_link(self, connection: sa.Connection, table: Table) -> None:
         """Make deleting this table's parent rows cheap, where a foreign key brings no index."""
 
     @contextmanager
-    def remaking(self, connection: sa.Connection, names: Collection[str]) -> Iterator[None]:
+    def remaking(
+        self, connection: sa.Connection, names: Collection[str], schema: str = ""
+    ) -> Iterator[None]:
         """Wrap the dropping and re-creating of relations: lock them, and keep their grants."""
         yield
 
     @abstractmethod
-    def bindings(self, connection: sa.Connection, names: Collection[str]) -> list[Binding]:
+    def bindings(
+        self, connection: sa.Connection, names: Collection[str], schema: str = ""
+    ) -> list[Binding]:
         """What is tied to these existing tables and views."""
 
     @abstractmethod
@@ -270,9 +240,9 @@ class Database(ABC):
 
     # Rows
 
-    @abstractmethod
     def write(self, connection: sa.Connection, table: str, frame: "pl.DataFrame") -> None:
         """Append rows by the fastest exact route, within the connection's transaction."""
+        self.access.write(connection, table, frame)
 
     def read(self, connection: sa.Connection, table: Table) -> Iterator[tuple[Any, ...]]:
         """A published table's rows, streamed."""
@@ -280,6 +250,6 @@ class Database(ABC):
         options = {"no_parameters": True, "stream_results": True}
         yield from map(tuple, connection.exec_driver_sql(sql, execution_options=options))
 
-    def count(self, connection: sa.Connection, table: str) -> int:
+    def count(self, connection: sa.Connection, table: str | TableName) -> int:
         sql = f"SELECT COUNT(*) FROM {self.quote(table)}"
         return int(self.execute(connection, sql).scalar_one())

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from airflow_redcap_etl.core.tables import Column, LabelView, Storage, Table, ViewColumn
 from airflow_redcap_etl.databases.base import Binding
+from airflow_redcap_etl.databases.schema import TableName
 from airflow_redcap_etl.databases.sqlite import Sqlite
 from airflow_redcap_etl.databases.staging import OWN_PREFIX, Staging, short_hash
 
@@ -207,7 +208,9 @@ class CsvFolder(Sqlite):
     def published(self, connection: sa.Connection) -> dict[str, str]:
         return {self.fold(path.stem): "file" for path in self.file.parent.glob("*.csv")}
 
-    def bindings(self, connection: sa.Connection, names: Collection[str]) -> list[Binding]:
+    def bindings(
+        self, connection: sa.Connection, names: Collection[str], schema: str = ""
+    ) -> list[Binding]:
         return []
 
     def column_names(self, connection: sa.Connection, table: str) -> list[str]:
@@ -220,5 +223,5 @@ class CsvFolder(Sqlite):
             cells = dict(zip(header, row, strict=False))
             yield tuple(map(cells.get, table.names))
 
-    def count(self, connection: sa.Connection, table: str) -> int:
+    def count(self, connection: sa.Connection, table: str | TableName) -> int:
         return max(0, sum(1 for _ in _read(self.file.with_name(f"{table}.csv"))) - 1)

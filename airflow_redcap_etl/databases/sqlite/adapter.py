@@ -1,26 +1,21 @@
-"""SQLite, through Python's own driver.
-
-A second copy of the library in one process, such as ADBC's, could not share a transaction with
-our bookkeeping, and would break the first one's file locks.
-"""
+"""SQLite's facts, connections and DDL."""
 
 import os
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import sqlalchemy as sa
 
 from airflow_redcap_etl.core.errors import EtlError, TransientError
 from airflow_redcap_etl.core.tables import Storage
 from airflow_redcap_etl.databases.base import Binding, Database
-
-if TYPE_CHECKING:
-    import polars as pl
+from airflow_redcap_etl.databases.schema import TableName
+from airflow_redcap_etl.databases.staging import short_hash
 
 BUSY_SECONDS = 120
-ROWS_AT_ONCE = 2000  # as Python objects
 
 _BINDINGS = """
 SELECT tbl_name, 'trigger', name, tbl_name, NULL FROM sqlite_master WHERE type = 'trigger'
@@ -34,6 +29,7 @@ class Sqlite(Database):
     title = "SQLite"
     sql_dialect = "sqlite"
     types = {**Database.types, "auto": "INTEGER PRIMARY KEY"}  # noqa: RUF012
+    access_class = f"{__package__}.access:SqliteAccess"
     storage = Storage(enforces_sizes=False)
     max_columns: ClassVar[int | None] = 2000
     epoch_seconds = "(julianday('now') - 2440587.5) * 86400"
@@ -79,13 +75,37 @@ class Sqlite(Database):
     def _lock(self, connection: sa.Connection) -> None:
         """Every transaction here is exclusive."""
 
+    @contextmanager
+    def session(self) -> Iterator[sa.Connection]:
+        with super().session() as connection:
+            self.execute(connection, "BEGIN")
+            yield connection
+
+    @contextmanager
+    def locked(self, name: str, wait: float = 3600) -> Iterator[None]:
+        from filelock import FileLock, Timeout
+
+        self.create()
+        path = self.file.with_name(f".{self.file.name}.{short_hash(name)}.lock")
+        try:
+            held = FileLock(path, mode=0o600).acquire(wait)
+        except Timeout:
+            raise self.lock_is_held(name) from None
+        with held:
+            yield
+
+    def _text_literal(self, value: str) -> str:
+        if "\0" in value:
+            return f"CAST({self._binary_literal(value.encode())} AS TEXT)"
+        return super()._text_literal(value)
+
     def ends_statement(self, sql: str, words: list[str]) -> bool:
         return sqlite3.complete_statement(f"{sql};")
 
     def fold(self, name: str) -> str:
         return name.lower()
 
-    def drop_tables(self, connection: sa.Connection, names: Collection[str]) -> None:
+    def drop_tables(self, connection: sa.Connection, names: Collection[str | TableName]) -> None:
         for name in names:
             super().drop_tables(connection, [name])
 
@@ -93,7 +113,9 @@ class Sqlite(Database):
         self.execute(connection, f"DROP VIEW IF EXISTS {self.quote(name)}")
         self.execute(connection, f"CREATE VIEW {self.quote(name)} AS {query}")
 
-    def bindings(self, connection: sa.Connection, names: Collection[str]) -> list[Binding]:
+    def bindings(
+        self, connection: sa.Connection, names: Collection[str], schema: str = ""
+    ) -> list[Binding]:
         wanted = set(map(self.fold, names))
         rows = self.execute(connection, _BINDINGS)
         return [Binding(*row) for row in rows if self.fold(row[0]) in wanted]
@@ -102,10 +124,3 @@ class Sqlite(Database):
         folder = next(path for path in self.file.parents if path.exists())
         paths = (path for path in (self.file, folder) if path.exists())
         return [f"write access to {path}" for path in paths if not os.access(path, os.W_OK)]
-
-    def write(self, connection: sa.Connection, table: str, frame: "pl.DataFrame") -> None:
-        marks = ", ".join("?" * frame.width)
-        sql = f"INSERT INTO {self.quote(table)} ({self.quote_all(frame.columns)}) VALUES ({marks})"
-        cursor = connection.connection.cursor()
-        for rows in frame.iter_slices(ROWS_AT_ONCE):
-            cursor.executemany(sql, zip(*(column.to_list() for column in rows), strict=True))  # type: ignore[arg-type]

@@ -1,12 +1,11 @@
-"""PostgreSQL, through psycopg 3."""
+"""PostgreSQL's facts, connections and DDL."""
 
-import io
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import psycopg
 import sqlalchemy as sa
@@ -14,10 +13,8 @@ import sqlalchemy as sa
 from airflow_redcap_etl.core.errors import EtlError, TransientError
 from airflow_redcap_etl.core.tables import Column, Storage, Table
 from airflow_redcap_etl.databases.base import Binding, Database, RowTooWideError
+from airflow_redcap_etl.databases.schema import TableName
 from airflow_redcap_etl.databases.staging import OWN_PREFIX, short_hash
-
-if TYPE_CHECKING:
-    import polars as pl
 
 MAX_ROW_BYTES = 8160
 MAX_INLINE_TEXT_BYTES = 24  # a longer value can be moved out of its row
@@ -27,17 +24,18 @@ LOCK_TIMEOUT = "500ms"
 TRANSIENT_CLASSES = ("08", "40", "53", "55P03", "57")
 CLASSES_WITHOUT_VALUES = ("08", "0A", "23", "25", "28", "2B", "3", "4", "5")
 
-_IN_SCHEMA = "t.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())"
+_IN_SCHEMA = """t.relnamespace = (
+    SELECT oid FROM pg_namespace WHERE nspname = coalesce(nullif(:schema, ''), current_schema()))"""
 _NAMED = f"{_IN_SCHEMA} AND t.relname = ANY(:names)"
 _BINDINGS = f"""
-SELECT t.relname, 'view', v.relname::text, NULL, NULL, a.attname
+SELECT t.relname, 'view', v.relname::text, NULL, NULL, a.attname, false
   FROM pg_class t JOIN pg_depend d ON d.refobjid = t.oid AND d.classid = 'pg_rewrite'::regclass
   JOIN pg_rewrite r ON r.oid = d.objid JOIN pg_class v ON v.oid = r.ev_class AND v.oid <> t.oid
   LEFT JOIN pg_attribute a ON a.attrelid = t.oid AND a.attnum = d.refobjsubid
  WHERE {_NAMED}
 UNION
 SELECT t.relname, o.type, coalesce(o.name, substring(o.identity FROM '^\\S+')),
-       CASE WHEN d.deptype = 'a' THEN t.relname END, NULL, NULL
+       CASE WHEN d.deptype = 'a' THEN t.relname END, NULL, NULL, false
   FROM pg_class t JOIN pg_depend d ON d.refobjid IN (t.oid, t.reltype),
        pg_identify_object(d.classid, d.objid, 0) o
  WHERE {_NAMED} AND CASE d.deptype
@@ -48,15 +46,20 @@ SELECT t.relname, o.type, coalesce(o.name, substring(o.identity FROM '^\\S+')),
 UNION
 SELECT t.relname, 'foreign key', k.conname::text,
        CASE WHEN h.relnamespace = t.relnamespace THEN h.relname::text
-            ELSE h.oid::regclass::text END, p.relname, a.attname
+            ELSE h.oid::regclass::text END, p.relname, a.attname,
+       k.confdeltype NOT IN ('a', 'r')
   FROM pg_class t JOIN pg_constraint k ON k.contype = 'f' AND t.oid IN (k.conrelid, k.confrelid)
   JOIN pg_class h ON h.oid = k.conrelid JOIN pg_class p ON p.oid = k.confrelid
   JOIN pg_attribute a ON a.attrelid = t.oid
    AND a.attnum = ANY(CASE t.oid WHEN k.conrelid THEN k.conkey ELSE k.confkey END)
  WHERE {_NAMED}
 UNION
-SELECT t.relname, 'setting', 'row level security', t.relname, NULL, ''
+SELECT t.relname, 'setting', 'row level security', t.relname, NULL, '', false
   FROM pg_class t WHERE {_NAMED} AND t.relrowsecurity
+"""
+_COLUMNS = f"""
+SELECT t.relname, a.attname FROM pg_class t JOIN pg_attribute a ON a.attrelid = t.oid
+ WHERE {_NAMED} AND t.relkind IN ('r', 'p', 'v')
 """
 _GRANTS = f"""
 SELECT name, col, g.privilege_type, g.is_grantable,
@@ -75,6 +78,7 @@ class Postgres(Database):
     title = "PostgreSQL"
     sql_dialect = "postgres"
     types = {**Database.types, "auto": "SERIAL PRIMARY KEY", "datetime": "timestamptz"}  # noqa: RUF012
+    access_class = f"{__package__}.access:PostgresAccess"
     storage = Storage(holds_nul=False)
     max_columns = 1600
     max_name_bytes = 63
@@ -164,6 +168,25 @@ class Postgres(Database):
         key = f"hashtext('{OWN_PREFIX}' || current_schema())"
         self.execute(connection, f"SELECT pg_advisory_xact_lock({key})")
 
+    def _try_lock(self, connection: sa.Connection, name: str) -> bool:
+        key = int(short_hash(name), 16)  # a transaction's lock, which survives a pooler
+        return bool(self.execute(connection, f"SELECT pg_try_advisory_xact_lock({key})").scalar())
+
+    def _truth_literal(self, value: bool) -> str:
+        return str(value).upper()
+
+    def _text_literal(self, value: str) -> str:
+        if "\0" in value:
+            raise EtlError(f"{self.title} cannot hold text with a NUL character.")
+        plain = super()._text_literal(value)
+        return " E" + plain.replace("\\", "\\\\") if "\\" in value else plain
+
+    def _binary_literal(self, value: bytes) -> str:
+        return f"decode('{value.hex()}', 'hex')"
+
+    def _datetime_literal(self, value: datetime) -> str:
+        return f"'{value}'"
+
     def ends_statement(self, sql: str, words: list[str]) -> bool:
         if words.count("(") > words.count(")") and "RULE" in words[:4]:
             return False
@@ -190,24 +213,33 @@ class Postgres(Database):
         self.execute(connection, f"CREATE INDEX IF NOT EXISTS {name} ON {on}")
 
     @contextmanager
-    def remaking(self, connection: sa.Connection, names: Collection[str]) -> Iterator[None]:
-        present = self.relations(connection)
-        old = [name for name in names if name in present]
-        if old:  # every lock at once or none: taken one by one, they deadlock with readers
+    def remaking(
+        self, connection: sa.Connection, names: Collection[str], schema: str = ""
+    ) -> Iterator[None]:
+        def ask(sql: str) -> set[tuple[Any, ...]]:
+            return set(self._about(connection, sql, names, schema))
+
+        def on(name: str, column: str, privilege: str) -> str:
+            what = f"{privilege} ({self.quote(column)})" if column else privilege
+            return f"{what} ON {self.quote(TableName(name, schema))}"
+
+        present = {name for name, _ in ask(_COLUMNS)}
+        if old := [TableName(name, schema) for name in names if name in present]:
+            # Every lock at once or none: taken one by one, they deadlock with readers.
             with self.impatient(connection, "statement_timeout"):
                 self.execute(connection, f"LOCK TABLE {self.quote_all(old)}")
-        before = self._grants(connection, old)
+        before = ask(_GRANTS)
         yield
-        after = self._grants(connection, old)  # default privileges may have added some
+        after = ask(_GRANTS)  # default privileges may have added some
         for name, column, privilege, _, role in after - before:
-            on = f"{privilege} {f'({self.quote(column)})' if column else ''} ON {self.quote(name)}"
-            self.execute(connection, f"REVOKE {on} FROM {role}")
-        present = self.relations(connection)
+            if name in present:
+                self.execute(connection, f"REVOKE {on(name, column, privilege)} FROM {role}")
+        columns = ask(_COLUMNS)
+        columns |= {(name, "") for name, _ in columns}
         for name, column, privilege, grantable, role in before - after:
-            if name in present and (not column or column in self.column_names(connection, name)):
-                what = f"{privilege} ({self.quote(column)})" if column else privilege
+            if (name, column) in columns:
                 option = " WITH GRANT OPTION" if grantable else ""
-                self.execute(connection, f"GRANT {what} ON {self.quote(name)} TO {role}{option}")
+                self.execute(connection, f"GRANT {on(name, column, privilege)} TO {role}{option}")
 
     @contextmanager
     def impatient(self, connection: sa.Connection, limit: str = "lock_timeout") -> Iterator[None]:
@@ -219,12 +251,16 @@ class Postgres(Database):
             raise self.in_use() if isinstance(error.orig, timeouts) else error from None
         self.execute(connection, f"SET LOCAL {limit} TO DEFAULT")
 
-    def _grants(self, connection: sa.Connection, names: list[str]) -> set[tuple[Any, ...]]:
-        return {tuple(row) for row in connection.execute(sa.text(_GRANTS), {"names": names})}
+    def _about(
+        self, connection: sa.Connection, sql: str, names: Collection[str], schema: str = ""
+    ) -> list[tuple[Any, ...]]:
+        rows = connection.execute(sa.text(sql), {"names": list(names), "schema": schema})
+        return [tuple(row) for row in rows]
 
-    def bindings(self, connection: sa.Connection, names: Collection[str]) -> list[Binding]:
-        rows = connection.execute(sa.text(_BINDINGS), {"names": list(names)})
-        return [Binding(*row) for row in rows]
+    def bindings(
+        self, connection: sa.Connection, names: Collection[str], schema: str = ""
+    ) -> list[Binding]:
+        return [Binding(*row) for row in self._about(connection, _BINDINGS, names, schema)]
 
     def missing_rights(self, connection: sa.Connection, names: Collection[str]) -> list[str]:
         sql = f"""
@@ -233,11 +269,4 @@ class Postgres(Database):
             UNION ALL
             SELECT 'ownership of ' || quote_literal(t.relname) FROM pg_class t
              WHERE {_NAMED} AND NOT pg_has_role(t.relowner, 'USAGE')"""
-        return list(connection.scalars(sa.text(sql), {"names": list(names)}))
-
-    def write(self, connection: sa.Connection, table: str, frame: "pl.DataFrame") -> None:
-        text = io.BytesIO()
-        frame.write_csv(text, include_header=False, quote_style="non_numeric")
-        sql = f"COPY {self.quote(table)} ({self.quote_all(frame.columns)}) FROM STDIN (FORMAT csv)"
-        with connection.connection.cursor() as cursor, cursor.copy(sql) as copy:  # type: ignore[attr-defined]
-            copy.write(text.getbuffer())
+        return [right for (right,) in self._about(connection, sql, names)]

@@ -1,0 +1,171 @@
+"""The half of an adapter that deals in rows, and in tables that are not ours."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from decimal import Decimal
+from types import NoneType
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import polars as pl
+import sqlalchemy as sa
+
+from airflow_redcap_etl.databases.schema import DataType, Field, TableName
+
+if TYPE_CHECKING:
+    from airflow_redcap_etl.databases.base import Database
+
+FRAME_BYTES = 8 << 20  # of values in one frame, so that memory stays flat however long rows are
+FRAME_CELLS = 400_000
+_SIZES = re.compile(r"\s*\(([^)]*)\)")
+_DTYPES: dict[type, Any] = {
+    NoneType: pl.Null,
+    bool: pl.Boolean,
+    int: pl.Int64,
+    float: pl.Float64,
+    str: pl.String,
+    bytes: pl.Binary,
+}
+
+
+class Result(NamedTuple):
+    fields: Sequence[Field]
+    frames: Iterator[pl.DataFrame]  # whatever their columns' names
+
+
+class KeyColumn(NamedTuple):
+    kind: str  # p(rimary), u(nique) or f(oreign)
+    key: str
+    column: str
+    parent_schema: str | None = None  # None if it is the table's own
+    parent: str | None = None
+    parent_column: str | None = None
+
+
+class Access(ABC):
+    named_types: ClassVar[Mapping[str, DataType]]  # with the sizes that they have if given none
+    unknown_type: ClassVar[DataType] = DataType("other")
+
+    def __init__(self, db: "Database") -> None:
+        self.db = db
+
+    def type_of(self, native: str) -> DataType:
+        """Of a type in this database's spelling, such as ``varchar(20)``."""
+        name = " ".join(_SIZES.sub(" ", native).lower().split())
+        found = self.named_types.get(name, self.unknown_type)
+        if not (given := _SIZES.search(native)):
+            return found
+        first, second, *_ = (*map(int, re.findall(r"-?\d+", given[1])), None, None)
+        if found.kind in ("time", "datetime", "instant"):
+            return replace(found, scale=first)
+        if found.kind == "decimal":
+            return replace(found, size=first, scale=second or 0)
+        if found.kind == "bits" and first == 1:
+            return DataType("boolean")
+        return replace(found, size=first) if found.kind in ("text", "binary", "bits") else found
+
+    @abstractmethod
+    def native_type(self, type_: DataType, is_key: bool = False) -> str:
+        """The type here that holds all of its values, as far as one does."""
+
+    def declared_type(self, field: Field) -> str:
+        """Of a column of this same database."""
+        return f"{field.native} COLLATE {field.collation}" if field.collation else field.native
+
+    @abstractmethod
+    def self_numbering(self, column: str, type_: str) -> str:
+        """The definition of a key column that numbers new rows, but also takes given numbers."""
+
+    @abstractmethod
+    def fields(self, connection: sa.Connection, table: TableName) -> list[Field]:
+        """None at all if there is no such table."""
+
+    @abstractmethod
+    def keys(self, connection: sa.Connection, table: TableName) -> list[KeyColumn]:
+        """In each key's own order. A unique index counts if it covers all rows by plain columns."""
+
+    @abstractmethod
+    def read(self, connection: sa.Connection, sql: str) -> AbstractContextManager[Result]: ...
+
+    @abstractmethod
+    def write(self, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame) -> None:
+        """Append rows by the fastest exact route, within the connection's transaction."""
+
+    def append(
+        self,
+        connection: sa.Connection,
+        table: TableName,
+        fields: Sequence[Field],
+        frame: pl.DataFrame,
+    ) -> None:
+        """Write a frame that has been fitted to these fields."""
+        self.write(connection, table, frame)
+
+    def copy_rows(
+        self, connection: sa.Connection, source: TableName, table: TableName, fields: list[Field]
+    ) -> None:
+        """Within this database, keeping the values of self-numbering columns."""
+        db = self.db
+        columns = db.quote_all(field.name for field in fields)
+        into = f"INSERT INTO {db.quote(table)} ({columns})"
+        db.execute(connection, f"{into} SELECT {columns} FROM {db.quote(source)}")
+
+    def create_temporary(self, connection: sa.Connection, name: str, body: str) -> TableName:
+        sql = f"CREATE TEMPORARY TABLE {self.db.quote(name)} ({body}){self.db.table_options}"
+        self.db.execute(connection, sql)
+        return TableName(name)
+
+    def drop_temporary(self, connection: sa.Connection, table: TableName) -> None:
+        self.db.drop_tables(connection, [table])
+
+
+def dtype_of(type_: DataType) -> pl.DataType:
+    """What Polars cannot hold exactly, such as 65 digits or a zero date, stays text."""
+    if type_.kind in ("integer", "bits"):
+        is_huge = type_.kind == "bits" or int(type_.high or 0) >= 2**63
+        return pl.UInt64() if is_huge else pl.Int64()
+    plain = {"boolean": pl.Boolean(), "float": pl.Float64(), "binary": pl.Binary()}
+    return plain.get(type_.kind, pl.String())
+
+
+def integer_name(type_: DataType, names: Mapping[str, DataType], choices: Iterable[str]) -> str:
+    """The first of the choices that covers the type's range, or else the last."""
+    low = int(-(2**63) if type_.low is None else type_.low)
+    high = int(2**63 - 1 if type_.high is None else type_.high)
+    for name in choices:
+        wide = names.get(name.lower())
+        if wide and int(wide.low or 0) <= low and high <= int(wide.high or 0):
+            break
+    return name
+
+
+def fetched(
+    fetch: Callable[[int], Sequence[Any]], width: int, convert: Callable[[Any], pl.DataFrame]
+) -> Iterator[pl.DataFrame]:
+    """Frames of a cursor's rows. Their height grows from a few rows to what their size allows."""
+    height = 64
+    while rows := fetch(height):
+        frame = convert(rows)
+        affordable = int(frame.height * FRAME_BYTES / (frame.estimated_size() + 1))
+        height = max(1, min(height * 8, affordable, FRAME_CELLS // width))
+        del rows
+        yield frame
+
+
+def frame_of(rows: Sequence[Sequence[Any]]) -> pl.DataFrame:
+    """Of a driver's own values. A column of several types becomes text, or else bytes."""
+    columns = zip(*rows, strict=True)
+    return pl.DataFrame({str(place): _series(values) for place, values in enumerate(columns)})
+
+
+def _series(values: Sequence[Any]) -> pl.Series:
+    types = set(map(type, values)) - {NoneType}
+    if len(types) < 2 and (dtype := _DTYPES.get(next(iter(types), NoneType))):
+        return pl.Series(values, dtype=dtype)
+    if bytes in types:
+        blobs = [v if isinstance(v, bytes | NoneType) else str(v).encode() for v in values]
+        return pl.Series(blobs, dtype=pl.Binary)
+    spell = "{:f}".format if types == {Decimal} else str
+    return pl.Series([None if value is None else spell(value) for value in values], dtype=pl.String)

@@ -1,0 +1,141 @@
+"""The part of an adapter that connects, explains errors and takes turns."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import sqlalchemy as sa
+
+from airflow_redcap_etl.core.connections import Address, HookedDatabase
+from airflow_redcap_etl.core.errors import BusyError, EtlError
+
+LOCK_POLL_SECONDS = 0.1
+
+
+class Connector(ABC):
+    def __init__(self, address: Address, hooked: HookedDatabase | None = None) -> None:
+        self.label = str(address)
+        self.address = replace(hooked.address, tls=address.tls) if hooked else address
+        self.hooked = hooked
+        self.engine = self._create_engine()
+
+    def __str__(self) -> str:
+        return self.label
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @abstractmethod
+    def connect(self) -> Any:
+        """A new DB-API connection with the server's own session settings, as users' SQL needs."""
+
+    @abstractmethod
+    def _create_engine(self) -> sa.Engine: ...
+
+    @abstractmethod
+    def explain(self, error: Exception) -> EtlError:
+        """A driver's error as ours, without the values that its message may quote."""
+
+    @abstractmethod
+    def identity(self) -> tuple[Any, ...]:
+        """Equal for any two spellings of one database."""
+
+    def create(self) -> None:  # noqa: B027
+        """Make the database itself, where that is ours to do."""
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            raise self.explain(error.orig or error) from None
+        except self.engine.dialect.loaded_dbapi.Error as error:
+            raise self.explain(error) from None
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        with self.explained(), self.engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def transaction(self) -> Iterator[sa.Connection]:
+        with self.reading() as connection:
+            self._begin(connection)
+            yield connection
+            connection.commit()
+
+    @contextmanager
+    def session(self) -> Iterator[sa.Connection]:
+        """A connection of its own with the server's settings. What is not committed is undone."""
+        with self.explained(), self._session_engine.connect() as connection:
+            yield connection
+
+    @cached_property
+    def _session_engine(self) -> sa.Engine:
+        return sa.create_engine(self.engine.url, creator=self.connect, poolclass=sa.NullPool)
+
+    @contextmanager
+    def locked(self, name: str, wait: float = 3600) -> Iterator[None]:
+        """Take turns with every process that locks this name here. A killed holder frees it."""
+        deadline = time.monotonic() + wait
+        with self.reading() as connection:
+            try:
+                while not self._try_lock(connection, name):
+                    if time.monotonic() >= deadline:
+                        raise self.lock_is_held(name)
+                    time.sleep(LOCK_POLL_SECONDS)
+                yield
+            finally:
+                with suppress(sa.exc.SQLAlchemyError):  # closing alone frees it a moment later
+                    self._unlock(connection, name)
+                connection.invalidate()
+
+    def lock_is_held(self, name: str) -> BusyError:
+        return BusyError(f"Another run holds the lock '{name}' in {self}.")
+
+    def _try_lock(self, connection: sa.Connection, name: str) -> bool:
+        raise NotImplementedError
+
+    def _unlock(self, connection: sa.Connection, name: str) -> None:
+        connection.rollback()
+
+    @contextmanager
+    def exclusive(self) -> Iterator[sa.Connection]:
+        """A transaction that takes turns with all others of its kind in this database."""
+        with self.transaction() as connection:
+            self._lock(connection)
+            yield connection
+
+    def _begin(self, connection: sa.Connection) -> None:
+        connection.begin()
+
+    @abstractmethod
+    def _lock(self, connection: sa.Connection) -> None: ...
+
+    @contextmanager
+    def impatient(self, connection: sa.Connection) -> Iterator[None]:
+        """Raise ``in_use`` rather than wait long for a table that someone else holds."""
+        yield
+
+    def in_use(self) -> BusyError:
+        return BusyError(f"The tables in {self} are in use by an open transaction.")
+
+    @contextmanager
+    def script_session(self) -> Iterator[Any]:
+        """A cursor that commits each statement. What a script sets on it ends with it."""
+        with self.explained():
+            connection = self.connect()
+            try:
+                self.engine.dialect.set_isolation_level(connection, "AUTOCOMMIT")
+                yield connection.cursor()
+            finally:
+                with suppress(Exception):
+                    connection.close()
+
+    def execute(self, connection: sa.Connection, sql: str) -> sa.CursorResult[*tuple[Any, ...]]:
+        """Run finished SQL, in which ``%`` and ``:`` are plain characters."""
+        return connection.exec_driver_sql(sql, execution_options={"no_parameters": True})

@@ -1,0 +1,186 @@
+"""MySQL's types and catalog, and rows in by multi-row INSERT."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import polars as pl
+import sqlalchemy as sa
+
+from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.databases.access import Access, KeyColumn, Result, integer_name
+from airflow_redcap_etl.databases.mysql.adapter import SCHEMA
+from airflow_redcap_etl.databases.mysql.connector import number_and_text
+from airflow_redcap_etl.databases.mysql.reading import DURATION, read_raw
+from airflow_redcap_etl.databases.schema import DataType, Field, TableName, integer
+
+if TYPE_CHECKING:
+    from airflow_redcap_etl.databases.mysql import MySql
+
+STATEMENT_BYTES = 2 << 20  # larger INSERTs are no faster
+NO_SUCH_TABLE = {1049, 1146}
+MAX_VARCHAR = 1000  # longer ones soon fill the 65,535 bytes that a row's columns may declare
+MAX_KEY_CHARACTERS = 255
+_INTEGERS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
+_LOB_BYTES = {"tiny": 2**8 - 1, "": 2**16 - 1, "medium": 2**24 - 1, "long": None}
+# Character sets narrower than Unicode. The server judges the rarer ones.
+_ENCODINGS = {"latin1": "cp1252", "ascii": "ascii"}
+_BMP_ONLY = ("utf8", "utf8mb3", "ucs2")
+
+_FOREIGN_KEYS = f"""
+SELECT 'f', constraint_name, column_name, NULLIF(referenced_table_schema, table_schema),
+       referenced_table_name, referenced_column_name
+  FROM information_schema.key_column_usage
+ WHERE table_schema = {SCHEMA} AND table_name = :name AND referenced_table_name IS NOT NULL
+ ORDER BY constraint_name, ordinal_position
+"""
+
+
+class MySqlAccess(Access):
+    db: "MySql"
+    named_types = {  # noqa: RUF012
+        **{name: integer(bits) for name, bits in _INTEGERS.items()},
+        **{f"{name} unsigned": integer(bits, signed=False) for name, bits in _INTEGERS.items()},
+        **{f"{n}text": DataType("text", size, unit="bytes") for n, size in _LOB_BYTES.items()},
+        **{f"{n}blob": DataType("binary", size) for n, size in _LOB_BYTES.items()},
+        **dict.fromkeys(("char", "varchar", "enum", "set"), DataType("text")),
+        **dict.fromkeys(("binary", "varbinary", "geometry", "point"), DataType("binary")),
+        **dict.fromkeys(("float", "float unsigned"), DataType("float", 32)),
+        **dict.fromkeys(("double", "double unsigned"), DataType("float")),
+        "year": DataType("integer", low=0, high=2155),
+        "bit": DataType("bits", 1),
+        "decimal": DataType("decimal", 10, 0),
+        "decimal unsigned": DataType("decimal", 10, 0, low=0),
+        "date": DataType("date"),
+        "time": replace(DURATION, scale=0),
+        "datetime": DataType("datetime", scale=0),
+        "timestamp": DataType("datetime", scale=0, low="1969-12-31", high="2106-02-07"),
+    }
+
+    def type_of(self, native: str) -> DataType:
+        return super().type_of(re.sub(r"(?s)\('.*| zerofill| /\*.*", "", native))
+
+    def native_type(self, type_: DataType, is_key: bool = False) -> str:
+        size, scale = type_.size, min(6 if type_.scale is None else type_.scale, 6)
+        is_short = size is not None and size <= MAX_VARCHAR
+        match type_.kind:
+            case "integer":
+                choices = ("SMALLINT", "INT", "BIGINT", "BIGINT UNSIGNED")
+                return integer_name(type_, self.named_types, choices)
+            case "boolean" | "bits":
+                return "TINYINT(1)" if type_.kind == "boolean" else f"BIT({size or 64})"
+            case "decimal" if size and size <= 65 and 0 <= (type_.scale or 0) <= min(size, 30):
+                return f"DECIMAL({size}, {type_.scale or 0})"
+            case "decimal":
+                return "DECIMAL(65, 30)"
+            case "float":
+                return "DOUBLE"
+            case "binary" if is_short or is_key:
+                return f"VARBINARY({size if is_short else MAX_KEY_CHARACTERS})"
+            case "binary":
+                return "LONGBLOB"
+            case "date":
+                return "DATE"
+            case "time":
+                return f"TIME({scale})"
+            case "datetime" | "instant":
+                return f"DATETIME({scale})"
+        if is_key:  # values that differ where they come from must not collide here
+            length = min(size or MAX_KEY_CHARACTERS, MAX_KEY_CHARACTERS)
+            return f"VARCHAR({length}) COLLATE utf8mb4_bin"
+        return f"VARCHAR({size})" if is_short else "LONGTEXT"
+
+    def self_numbering(self, column: str, type_: str) -> str:
+        return f"{column} {type_} NOT NULL AUTO_INCREMENT"
+
+    def fields(self, connection: sa.Connection, table: TableName) -> list[Field]:
+        try:  # information_schema lacks temporary tables
+            rows = self.db.execute(connection, f"SHOW FULL COLUMNS FROM {self.db.quote(table)}")
+        except sa.exc.DBAPIError as error:
+            if number_and_text(error.orig)[0] in NO_SUCH_TABLE:
+                return []
+            raise
+        texts = ([v.decode() if isinstance(v, bytes) else v for v in row] for row in rows)
+        return [self._field(*row[:7]) for row in texts]
+
+    def _field(
+        self, name: str, native: str, collation: str, null: str, _: str, default: str, extra: str
+    ) -> Field:
+        charset = (collation or "").partition("_")[0]
+        type_ = replace(
+            self.type_of(native), encoding=_ENCODINGS.get(charset), is_bmp_only=charset in _BMP_ONLY
+        )
+        is_sql = default and ("DEFAULT_GENERATED" in extra or re.match(r"b'|\w+\(.*\)$", default))
+        is_word = type_.kind in ("text", "date", "time", "datetime") and default is not None
+        return Field(
+            name,
+            type_,
+            native,
+            nullable=null == "YES",
+            default=self.db.literal(default) if is_word and not is_sql else default,
+            is_auto="auto_increment" in extra,
+            is_computed=bool(re.search("VIRTUAL|STORED|PERSISTENT", extra)),
+            collation=collation,
+        )
+
+    def keys(self, connection: sa.Connection, table: TableName) -> list[KeyColumn]:
+        parts = self.db.execute(connection, f"SHOW INDEX FROM {self.db.quote(table)}").all()
+        unfit = {p.Key_name for p in parts if int(p.Non_unique) or p.Column_name is None}
+        unique = [
+            KeyColumn("p" if p.Key_name == "PRIMARY" else "u", p.Key_name, p.Column_name)
+            for p in parts
+            if p.Key_name not in unfit
+        ]
+        foreign = connection.execute(sa.text(_FOREIGN_KEYS), table._asdict())
+        return unique + [KeyColumn(*row) for row in foreign]
+
+    def drop_temporary(self, connection: sa.Connection, table: TableName) -> None:
+        self.db.execute(connection, f"DROP TEMPORARY TABLE {self.db.quote(table)}")  # no commit
+
+    def read(self, connection: sa.Connection, sql: str) -> AbstractContextManager[Result]:
+        return read_raw(connection, sql)
+
+    def write(self, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame) -> None:
+        db, cursor = self.db, connection.connection.cursor()
+        head = f"INSERT INTO {db.quote(table)} ({db.quote_all(frame.columns)}) VALUES (".encode()
+        limit = db.server.max_packet - len(head) - 1024
+        cursor.execute(r"SELECT LENGTH('\\')")  # the session may be a user's, in any mode
+        has_escapes = cursor.fetchall()[0][0] == 1
+        size = int(frame.estimated_size()) + 3 * frame.height * frame.width
+        for rows in frame.iter_slices(max(1, frame.height * STATEMENT_BYTES // (size + 1))):
+            for values in _value_lists(rows, limit, has_escapes):
+                cursor.execute(head + values)
+
+
+def _literals(values: pl.Series) -> pl.Series:
+    if values.dtype == pl.Binary:
+        values = ("X'" + values.bin.encode("hex") + "'").alias(values.name)
+    elif values.dtype == pl.String:
+        values = ("'" + values.str.replace_all("'", "''", literal=True) + "'").alias(values.name)
+    return values
+
+
+def _value_lists(frame: pl.DataFrame, limit: int, has_escapes: bool) -> Iterator[bytes]:
+    """``1,'a'),(2,'b')``, in pieces that fit in a packet. The CSV writer does the quoting."""
+    text, has_blobs = io.BytesIO(), pl.Binary in frame.dtypes
+    cells = frame.cast({pl.Boolean: pl.UInt8}) if pl.Boolean in frame.dtypes else frame
+    (pl.DataFrame([*map(_literals, cells)]) if has_blobs else cells).write_csv(
+        text,
+        include_header=False,
+        quote_char="'",
+        quote_style="never" if has_blobs else "non_numeric",
+        null_value="NULL",
+        line_terminator="),(",
+    )
+    values = text.getvalue()[:-2]
+    values = values.replace(b"\\", b"\\\\") if has_escapes else values
+    if len(values) <= limit:
+        yield values
+    elif frame.height == 1:
+        raise EtlError("One row is larger than the server allows.", "Raise max_allowed_packet.")
+    else:
+        for half in frame.iter_slices((frame.height + 1) // 2):
+            yield from _value_lists(half, limit, has_escapes)

@@ -1,0 +1,163 @@
+"""MySQL's and MariaDB's facts and DDL."""
+
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+
+from airflow_redcap_etl.core.tables import Column, Storage, Table
+from airflow_redcap_etl.databases.base import Binding, Database
+from airflow_redcap_etl.databases.bookkeeping import ExactText, LongText, Moment, Packed
+from airflow_redcap_etl.databases.mysql.connector import DENIED, MySqlConnector, number_and_text
+from airflow_redcap_etl.databases.mysql.staging import MySqlStaging
+from airflow_redcap_etl.databases.schema import TableName
+from airflow_redcap_etl.databases.staging import OWN_PREFIX
+
+SCHEMA = "COALESCE(NULLIF(:schema, ''), DATABASE())"
+_BINDINGS = f"""
+SELECT event_object_table, 'trigger', trigger_name, event_object_table, NULL, NULL, 0
+  FROM information_schema.triggers WHERE event_object_schema = {SCHEMA}
+UNION
+SELECT table_name, 'foreign key', constraint_name, table_name, referenced_table_name, NULL, 0
+  FROM information_schema.referential_constraints WHERE constraint_schema = {SCHEMA}
+UNION
+SELECT referenced_table_name, 'foreign key', constraint_name,
+       IF(constraint_schema = {SCHEMA}, table_name, CONCAT(constraint_schema, '.', table_name)),
+       referenced_table_name, NULL, delete_rule NOT IN ('RESTRICT', 'NO ACTION')
+  FROM information_schema.referential_constraints WHERE unique_constraint_schema = {SCHEMA}
+"""
+# The server checks a right before it looks for the table, so these can only fail.
+_RIGHT_PROBES = {
+    "SELECT": "SELECT 1 FROM {0}",
+    "INSERT": "INSERT INTO {0} VALUES (1)",
+    "UPDATE": "UPDATE {0} SET a = 1",
+    "DELETE": "DELETE FROM {0}",
+    "CREATE": "CREATE TABLE {0}_copy LIKE {0}",
+    "ALTER": "ALTER TABLE {0} ADD a INT",
+    "DROP": "TRUNCATE TABLE {0}",
+}
+
+
+@compiles(ExactText, "mysql")
+def _exact_text(type_: ExactText, compiler: Any, **kw: Any) -> str:
+    return f"VARCHAR({type_.length}) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
+
+
+@compiles(LongText, "mysql")
+def _long_text(type_: LongText, compiler: Any, **kw: Any) -> str:
+    return "LONGTEXT CHARACTER SET utf8mb4"
+
+
+@compiles(Packed, "mysql")
+def _packed(type_: Packed, compiler: Any, **kw: Any) -> str:
+    return "LONGBLOB"
+
+
+@compiles(Moment, "mysql")
+def _moment(type_: Moment, compiler: Any, **kw: Any) -> str:
+    return "DATETIME(6)"
+
+
+class Server(NamedTuple):
+    max_packet: int
+    folds_names: bool
+    character_set: str
+
+
+class MySql(MySqlConnector, Database):
+    title = "MySQL"
+    sql_dialect = "mysql"
+    types = {  # noqa: RUF012
+        **Database.types,
+        "auto": "INT NOT NULL AUTO_INCREMENT PRIMARY KEY",
+        "float": "DOUBLE",
+    }
+    access_class = f"{__package__}.access:MySqlAccess"
+    storage = Storage(max_text_bytes=65535)
+    staging = MySqlStaging
+    max_columns = 1017  # InnoDB's
+    max_name_bytes = 64
+    epoch_seconds = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6"
+    first_column_suffix = ""
+    has_transactional_ddl = False
+    splits_scripts_itself = True  # only the server can tell where a routine's body ends
+
+    @cached_property
+    def server(self) -> Server:
+        sql = "SELECT @@max_allowed_packet, @@lower_case_table_names, @@character_set_database"
+        with self.reading() as connection:
+            return Server(*self.execute(connection, sql).one())
+
+    @property
+    def table_options(self) -> str:  # type: ignore[override]
+        keeps_collation = self.server.character_set == "utf8mb4"
+        return " ENGINE=InnoDB" + ("" if keeps_collation else " CHARACTER SET utf8mb4")
+
+    def run_statement(self, cursor: Any, sql: str) -> None:
+        with self.explained():
+            cursor.execute(sql)
+            while cursor.nextset():  # a later statement's error comes with its result
+                pass
+
+    def _quote(self, name: str) -> str:
+        return "`" + name.replace("`", "``") + "`"
+
+    def _text_literal(self, value: str) -> str:
+        # What a backslash means depends on the session's mode.
+        if "\\" in value or "\0" in value:
+            return f" _utf8mb4 {self._binary_literal(value.encode())}"
+        return super()._text_literal(value)
+
+    def exact_text(self, expression: str) -> str:
+        return f"CONVERT({expression} USING utf8mb4) COLLATE utf8mb4_bin"
+
+    def column_type(self, column: Column) -> str:
+        # Types count 4 bytes a character towards limits of 255 and 65,535 bytes.
+        too_long = (column.size or 0) > (255 if column.type == "char" else 16000)
+        return "TEXT" if too_long else super().column_type(column)
+
+    def fold(self, name: str) -> str:
+        return name.lower() if self.server.folds_names else name
+
+    def may_overflow(self, table: Table) -> bool:
+        # InnoDB keeps values of up to 40 bytes in the row, which may fill half a 16 KB page.
+        fixed = {"int": 4, "date": 3, "float": 8, "datetime": 5}
+        return sum(fixed.get(c.type) or min(c.size or 40, 40) + 1 for c in table.columns) > 8126
+
+    def drop_tables(self, connection: sa.Connection, names: Collection[str | TableName]) -> None:
+        self.execute(connection, "SET foreign_key_checks = 0")
+        try:
+            super().drop_tables(connection, names)
+        finally:
+            if not connection.invalidated:
+                self.execute(connection, "SET foreign_key_checks = 1")
+
+    def swap(self, connection: sa.Connection, staged: TableName, name: TableName) -> None:
+        old = TableName(f"{staged.name}_old", staged.schema)
+        self.drop_tables(connection, [old])
+        moves = [(name, old)] if self.access.fields(connection, name) else []
+        renames = (f"{self.quote(a)} TO {self.quote(b)}" for a, b in [*moves, (staged, name)])
+        with self.impatient(connection):  # grants belong to the name, so they stay
+            self.execute(connection, f"RENAME TABLE {', '.join(renames)}")
+        self.drop_tables(connection, [old])
+
+    def bindings(
+        self, connection: sa.Connection, names: Collection[str], schema: str = ""
+    ) -> list[Binding]:
+        wanted = set(map(self.fold, names))
+        rows = connection.execute(sa.text(_BINDINGS), {"schema": schema})
+        return [Binding(*row) for row in rows if self.fold(row[0]) in wanted]
+
+    def missing_rights(self, connection: sa.Connection, names: Collection[str]) -> list[str]:
+        missing = []
+        for right, probe in _RIGHT_PROBES.items():
+            try:
+                self.execute(connection, probe.format(f"{OWN_PREFIX}no_such_table"))
+            except sa.exc.DBAPIError as error:
+                if error.connection_invalidated:
+                    raise
+                if number_and_text(error.orig)[0] in DENIED:
+                    missing.append(f"{right} on the database")
+        return missing

@@ -1,0 +1,209 @@
+"""Connections to MySQL, their TLS and locks, and what the server's errors mean."""
+
+import re
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import pymysql
+import sqlalchemy as sa
+
+from airflow_redcap_etl.core.errors import EtlError, TransientError
+from airflow_redcap_etl.databases.base import RowTooWideError
+from airflow_redcap_etl.databases.connector import Connector
+from airflow_redcap_etl.databases.staging import OWN_PREFIX, short_hash
+
+LOCK_WAIT_SECONDS = 1  # new readers queue behind a statement that waits
+# Error numbers, from the servers' error references.
+TOO_WIDE = {1117, 1118, 4135}
+LOCK_WAIT = 1205
+DENIED = {1044, 1142, 1143}
+BAD_LOGIN = {1044, 1045, 1049, 1130, 1698}
+TRANSIENT = {0, 1040, 1053, 1158, 1159, 1160, 1161, LOCK_WAIT, 1213, 1317, 1927, 4031}
+CONNECTION_LOST = {2002, 2003, 2005, 2006, 2013, 2055}
+# Their messages quote names or the user's own SQL. Any other may quote a value.
+WITHOUT_VALUES = {1005, 1007, 1046, 1048, 1050, 1051, 1052, 1054, 1060, 1061, 1064, 1091, 1114}
+WITHOUT_VALUES |= {1136, 1146, 1227, 1264, 1265, 1305, 1347, 1356, 1359, 1364, 1406, 1451, 1452}
+WITHOUT_VALUES |= DENIED | BAD_LOGIN | TRANSIENT | CONNECTION_LOST | {1074, 1153, 1170, 2026}
+
+
+def number_and_text(error: BaseException | None) -> tuple[int, str]:
+    number, text, *_ = (*(error.args if error else ()), 0, "")
+    return (number, str(text)) if isinstance(number, int) else (0, "the connection was lost")
+
+
+class MySqlConnector(Connector):
+    def connect(self) -> Any:
+        return self._checked(
+            self.hooked.connect() if self.hooked else pymysql.connect(**self._arguments())
+        )
+
+    def _checked(self, connection: Any) -> Any:
+        cursor = connection.cursor()
+        if hasattr(connection, "set_character_set"):  # the driver must encode as we do
+            connection.set_character_set("utf8mb4")
+        # Drivers fall back to plain text without a word when the server offers no TLS.
+        cursor.execute("SHOW SESSION STATUS LIKE 'Ssl_cipher'")
+        if not cursor.fetchall()[0][1] and self._tls_mode() != "PREFERRED":
+            connection.close()
+            raise EtlError(
+                f"{self} does not offer TLS, which the config requires.",
+                "Enable TLS on the server, or set db_ssl = 0 if the network is trusted.",
+            )
+        return connection
+
+    def _tls_mode(self) -> str:
+        """One of the MySQL client's ``ssl-mode`` words."""
+        tls, options = self.address.tls, dict(self.address.options)
+        if tls.verify:
+            return "VERIFY_IDENTITY"
+        mode = options.get("ssl_mode", "VERIFY_IDENTITY" if "ssl_ca" in options else "").upper()
+        if mode in ("", "DISABLED", "PREFERRED"):
+            return "REQUIRED" if tls.required else "PREFERRED"
+        return mode
+
+    def _arguments(self) -> dict[str, Any]:
+        address, options, mode = self.address, dict(self.address.options), self._tls_mode()
+        context = None
+        if mode != "PREFERRED":
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.check_hostname = mode == "VERIFY_IDENTITY"
+            if mode == "REQUIRED":
+                context.verify_mode = ssl.CERT_NONE
+            elif ca_file := options.get("ssl_ca") or address.tls.ca_file:
+                context.load_verify_locations(ca_file)
+            else:
+                context.load_default_certs()
+            if "ssl_cert" in options:
+                context.load_cert_chain(options["ssl_cert"], options.get("ssl_key"))
+        return {
+            "host": address.host,
+            "port": address.port or 3306,
+            "user": address.user,
+            "password": address.password.encode(),  # PyMySQL would take text for Latin-1
+            "database": address.database,
+            "unix_socket": options.get("unix_socket"),
+            "ssl": context,
+            "connect_timeout": 20,
+            "client_flag": pymysql.constants.CLIENT.MULTI_STATEMENTS,
+        }
+
+    def _create_engine(self) -> sa.Engine:
+        def connect() -> Any:
+            connection = self.connect()
+            # Whatever the server's defaults: refuse what does not fit, and read \ as an escape.
+            connection.cursor().execute(
+                "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO',"
+                " autocommit = 0"
+            )
+            return connection
+
+        driver = self.hooked.driver if self.hooked else "pymysql"
+        return sa.create_engine(f"mysql+{driver}://", creator=connect, pool_pre_ping=True)
+
+    @cached_property
+    def _session_engine(self) -> sa.Engine:
+        is_fast = self._suits_mysqlclient()
+
+        def connect() -> Any:
+            connection = self._checked(self._connect_in_c()) if is_fast else self.connect()
+            # The server gives up on a reader that pauses for a minute, as for a slow destination.
+            connection.cursor().execute("SET autocommit = 0, net_write_timeout = 3600")
+            return connection
+
+        url = "mysql+mysqldb://" if is_fast else self.engine.url
+        return sa.create_engine(url, creator=connect, poolclass=sa.NullPool)
+
+    def _suits_mysqlclient(self) -> bool:
+        """It reads five times as fast, but its C libraries disagree on what else TLS modes mean."""
+        mode, options = self._tls_mode(), dict(self.address.options)
+        has_ca = bool(options.get("ssl_ca") or self.address.tls.ca_file)
+        can_verify = mode == "VERIFY_IDENTITY" and has_ca and self.address.host != "localhost"
+        is_same = mode in ("PREFERRED", "REQUIRED") or can_verify
+        return is_same and not self.hooked and find_spec("MySQLdb") is not None
+
+    def _connect_in_c(self) -> Any:
+        given, options, mode = self._arguments(), dict(self.address.options), self._tls_mode()
+        files = {"cert": options.get("ssl_cert"), "key": options.get("ssl_key")}
+        if mode == "VERIFY_IDENTITY":
+            files["ca"] = str(options.get("ssl_ca") or self.address.tls.ca_file)
+        given |= {
+            "password": self.address.password,
+            "ssl": given["ssl"] and ({k: v for k, v in files.items() if v} or None),
+            "ssl_mode": mode,
+            "local_infile": False,
+            "charset": "utf8mb4",
+        }
+        if given["host"] == "localhost" and not given["unix_socket"]:
+            given["host"] = "127.0.0.1"  # or the C library would ignore the port for a socket
+        return import_module("MySQLdb").connect(**{k: v for k, v in given.items() if v is not None})
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        with super().explained():
+            try:
+                yield
+            except Exception as error:
+                if type(error).__module__.startswith("MySQLdb"):
+                    raise self.explain(error) from None
+                raise
+
+    def explain(self, error: Exception) -> EtlError:
+        number, message = number_and_text(error)
+        if number in TOO_WIDE or re.search("Too many columns|definition is too large", message):
+            return RowTooWideError("A row is too wide for MySQL.")
+        if number not in WITHOUT_VALUES:  # keep the words before the first quoted thing
+            message = re.split("['\"`]", message)[0].strip() if number != 1644 else "SIGNAL"
+        text = f"{self}: {message.rstrip('.') or 'the connection was lost'} (error {number})."
+        if number == 2026 or "CERTIFICATE_VERIFY_FAILED" in message:
+            return EtlError(text, "Check db_ssl, db_ssl_verify and ca_cert_file.")
+        if number in BAD_LOGIN:
+            return EtlError(text, "Check the user, password and database name.")
+        if number in CONNECTION_LOST:
+            return TransientError(text, "Check that the server is running and can be reached.")
+        return TransientError(text) if number in TRANSIENT else EtlError(text)
+
+    def identity(self) -> tuple[Any, ...]:
+        with self.reading() as connection:
+            sql = "SELECT @@hostname, @@port, @@datadir, DATABASE()"
+            return tuple(self.execute(connection, sql).one())
+
+    def _lock(self, connection: sa.Connection) -> None:
+        sql = f"SELECT GET_LOCK(CONCAT('{OWN_PREFIX}', LEFT(SHA2(DATABASE(), 256), 32)), 3600)"
+        if not self.execute(connection, sql).scalar():
+            raise TransientError(f"Another load has been publishing to {self} for an hour.")
+
+    def _try_lock(self, connection: sa.Connection, name: str) -> bool:
+        key = f"CONCAT('{OWN_PREFIX}{short_hash(name)}', LEFT(SHA2(DATABASE(), 256), 32))"
+        self.execute(connection, "SET wait_timeout = 604800")  # it idles while it holds the lock
+        return bool(self.execute(connection, f"SELECT GET_LOCK({key}, 0)").scalar())
+
+    def _unlock(self, connection: sa.Connection, name: str) -> None:
+        self.execute(connection, "DO RELEASE_ALL_LOCKS()")
+
+    @contextmanager
+    def exclusive(self) -> Iterator[sa.Connection]:
+        with self.reading() as connection:
+            try:
+                self._lock(connection)
+                yield connection
+                connection.commit()
+            except BaseException:
+                connection.invalidate()  # frees the lock, and any session setting left behind
+                raise
+            self.execute(connection, "DO RELEASE_ALL_LOCKS()")
+
+    @contextmanager
+    def impatient(self, connection: sa.Connection) -> Iterator[None]:
+        self.execute(connection, f"SET lock_wait_timeout = {LOCK_WAIT_SECONDS}")
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            raise self.in_use() if number_and_text(error.orig)[0] == LOCK_WAIT else error from None
+        finally:
+            if not connection.invalidated:
+                self.execute(connection, "SET lock_wait_timeout = DEFAULT")

@@ -1,0 +1,146 @@
+"""A result as the server's own bytes. The drivers' conversions are slow, and lose zero dates."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import polars as pl
+import sqlalchemy as sa
+from pymysql.constants import FIELD_TYPE, FLAG
+from pymysql.cursors import SSCursor
+
+from airflow_redcap_etl.databases.access import Result, dtype_of, fetched
+from airflow_redcap_etl.databases.schema import DataType, Field, integer
+
+BINARY_CHARSET = 63
+DURATION = DataType("time", scale=6, low=-838, high=838)
+_INTEGER_BITS = {
+    FIELD_TYPE.TINY: 8,
+    FIELD_TYPE.SHORT: 16,
+    FIELD_TYPE.YEAR: 16,
+    FIELD_TYPE.INT24: 24,
+    FIELD_TYPE.LONG: 32,
+    FIELD_TYPE.LONGLONG: 64,
+}
+_PLAIN_TYPES = {
+    FIELD_TYPE.FLOAT: DataType("float"),
+    FIELD_TYPE.DOUBLE: DataType("float"),
+    FIELD_TYPE.DATE: DataType("date"),
+    FIELD_TYPE.TIME: DURATION,
+    FIELD_TYPE.DATETIME: DataType("datetime", scale=6),
+    FIELD_TYPE.TIMESTAMP: DataType("datetime", scale=6),
+    FIELD_TYPE.JSON: DataType("other"),
+    FIELD_TYPE.NULL: DataType("text"),
+}
+
+
+class _Column(NamedTuple):
+    label: str
+    code: int
+    flags: int
+    length: int
+    scale: int
+    is_binary: bool
+
+
+Opened = tuple[list[_Column], Callable[[int], Sequence[Any]]]
+
+
+@contextmanager
+def read_raw(connection: sa.Connection, sql: str) -> Iterator[Result]:
+    driver: Any = connection.connection.driver_connection
+    try:
+        columns, fetch = _OPENERS[connection.dialect.driver](driver, sql)
+        fields = [Field(column.label, _type_of(column)) for column in columns]
+        yield Result(fields, fetched(fetch, len(fields), lambda rows: _frame(rows, columns)))
+        while columns and fetch(1000):
+            pass
+    except BaseException:
+        connection.invalidate()  # the only way to stop a server that is sending
+        raise
+
+
+def _open_mysqlclient(driver: Any, sql: str) -> Opened:
+    # It tells text from bytes only by the converter that it picks. Both of these give bytes.
+    usual, driver.converter = driver.converter, dict.fromkeys(range(256), ((FLAG.BINARY, bytes),))
+    try:
+        driver.query(sql)
+        result = driver.use_result()
+    finally:
+        driver.converter = usual
+    if result is None:
+        return [], lambda _: ()
+    described = zip(result.describe(), result.field_flags(), result.converter, strict=True)
+    columns = [_Column(d[0], d[1], flags, d[3], d[5], c is bytes) for d, flags, c in described]
+    return columns, result.fetch_row
+
+
+def _open_pymysql(driver: Any, sql: str) -> Opened:
+    cursor, usual = driver.cursor(SSCursor), (driver.decoders, driver.use_unicode)
+    driver.decoders, driver.use_unicode = {}, False
+    try:
+        cursor.execute(sql)
+    finally:
+        driver.decoders, driver.use_unicode = usual
+    columns = [
+        _Column(f.name, f.type_code, f.flags, f.length, f.scale, f.charsetnr == BINARY_CHARSET)
+        for f in (cursor._result.fields if cursor.description else ())
+    ]
+    return columns, cursor.fetchmany
+
+
+def _open_connector(driver: Any, sql: str) -> Opened:
+    """It does not give lengths, so its decimals and bits are of the largest size."""
+    cursor = driver.cursor(raw=True, buffered=False)
+    cursor.execute(sql)
+    columns = [
+        _Column(d[0], d[1], d[7], 0, 0, d[8] == BINARY_CHARSET) for d in cursor.description or ()
+    ]
+    return columns, lambda count: [
+        [None if value is None else bytes(value) for value in row]
+        for row in cursor.fetchmany(count)
+    ]
+
+
+_OPENERS = {
+    "mysqldb": _open_mysqlclient,
+    "pymysql": _open_pymysql,
+    "mysqlconnector": _open_connector,
+}
+
+
+def _type_of(column: _Column) -> DataType:
+    is_signed = not column.flags & FLAG.UNSIGNED
+    if column.code in _INTEGER_BITS:
+        return integer(_INTEGER_BITS[column.code], is_signed)
+    if column.code in (FIELD_TYPE.DECIMAL, FIELD_TYPE.NEWDECIMAL):
+        digits = column.length - is_signed - bool(column.scale)
+        return DataType("decimal", digits, column.scale) if column.length else DataType("decimal")
+    if column.code == FIELD_TYPE.BIT:
+        return DataType("boolean") if column.length == 1 else DataType("bits", column.length or 64)
+    return _PLAIN_TYPES.get(column.code) or DataType("binary" if column.is_binary else "text")
+
+
+def _frame(rows: Sequence[Sequence[bytes | None]], columns: Sequence[_Column]) -> pl.DataFrame:
+    cells: list[bytes | None] = []
+    for row in rows:  # one flat list is the cheapest way into Polars
+        cells += row
+    flat = pl.Series(cells, dtype=pl.Binary)
+    return pl.DataFrame(
+        {
+            str(place): _decoded(flat.gather_every(len(columns), place), column)
+            for place, column in enumerate(columns)
+        }
+    )
+
+
+def _decoded(values: pl.Series, column: _Column) -> pl.Series:
+    type_ = _type_of(column)
+    if type_.kind == "binary":
+        return values
+    # A BIT column comes as bytes, but an expression of that type, such as MAX(), as digits.
+    if column.code == FIELD_TYPE.BIT and not column.flags & FLAG.BINARY:
+        numbers = values.bin.encode("hex").str.to_integer(base=16, dtype=pl.UInt64)
+        return numbers.cast(dtype_of(type_))
+    text = values.cast(pl.String)
+    return text != "0" if type_.kind == "boolean" else text.cast(dtype_of(type_))

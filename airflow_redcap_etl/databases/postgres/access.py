@@ -1,0 +1,257 @@
+"""PostgreSQL's types and catalog, and rows in and out by COPY."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import polars as pl
+import psycopg
+import sqlalchemy as sa
+
+from airflow_redcap_etl.databases.access import (
+    FRAME_BYTES,
+    Access,
+    KeyColumn,
+    Result,
+    dtype_of,
+    integer_name,
+)
+from airflow_redcap_etl.databases.schema import DataType, Field, TableName, integer
+
+MAX_VARCHAR = 10_485_760
+MAX_NUMERIC_DIGITS = 1000
+_TEXT = DataType("text", holds_nul=False)
+_ENDLESS: dict[str, Any] = {"holds_infinity": True}
+
+_FIELDS = """
+SELECT a.attname, format_type(a.atttypid, a.atttypmod),
+       CASE y.typtype WHEN 'd' THEN format_type(y.typbasetype, y.typtypmod) END, NOT a.attnotnull,
+       pg_get_expr(d.adbin, d.adrelid), a.attidentity <> '', a.attgenerated <> '',
+       CASE WHEN a.attcollation <> y.typcollation THEN a.attcollation::regcollation::text END
+  FROM pg_attribute a JOIN pg_type y ON y.oid = a.atttypid
+  JOIN pg_class t ON t.oid = a.attrelid AND t.relkind IN ('r', 'p', 'v', 'm', 'f')
+  LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum)
+ WHERE a.attrelid = to_regclass(:table) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum
+"""
+_KEYS = """
+SELECT CASE WHEN i.indisprimary THEN 'p' ELSE 'u' END, i.indexrelid, a.attname, NULL, NULL, NULL, n
+  FROM pg_index i CROSS JOIN unnest(i.indkey) WITH ORDINALITY part (number, n)
+  JOIN pg_attribute a ON (a.attrelid, a.attnum) = (i.indrelid, part.number)
+ WHERE i.indrelid = to_regclass(:table) AND i.indisunique AND n <= i.indnkeyatts
+   AND i.indpred IS NULL AND i.indexprs IS NULL
+UNION ALL
+SELECT 'f', k.oid, a.attname, CASE WHEN s.oid <> k.connamespace THEN s.nspname END, p.relname,
+       b.attname, n
+  FROM pg_constraint k CROSS JOIN unnest(k.conkey, k.confkey) WITH ORDINALITY part (own, other, n)
+  JOIN pg_attribute a ON (a.attrelid, a.attnum) = (k.conrelid, part.own)
+  JOIN pg_attribute b ON (b.attrelid, b.attnum) = (k.confrelid, part.other)
+  JOIN pg_class p ON p.oid = k.confrelid JOIN pg_namespace s ON s.oid = p.relnamespace
+ WHERE k.conrelid = to_regclass(:table) AND k.contype = 'f' AND k.conparentid = 0
+ ORDER BY 1, 2, 7
+"""
+_TYPE_NAMES = """
+SELECT format_type(type, modifier)
+  FROM unnest(CAST(:types AS oid[]), CAST(:modifiers AS int[])) result (type, modifier)
+"""
+# As other databases do by themselves, or the next row to be numbered would collide with ours.
+_ADVANCE = """
+SELECT setval(sequence, :most)
+  FROM CAST(pg_get_serial_sequence(:table, :column) AS regclass) sequence
+ WHERE CASE WHEN has_sequence_privilege(sequence, 'UPDATE')
+             AND has_sequence_privilege(sequence, 'SELECT, USAGE')
+       THEN :most > coalesce(pg_sequence_last_value(sequence), 0) END
+"""
+
+
+class PostgresAccess(Access):
+    unknown_type = DataType("other", holds_nul=False)
+    named_types = {  # noqa: RUF012
+        "boolean": DataType("boolean"),
+        "smallint": integer(16),
+        "integer": integer(32),
+        "bigint": integer(64),
+        "bit": DataType("bits", 1),
+        "numeric": DataType("decimal", holds_nan=True, **_ENDLESS),
+        "real": DataType("float", 32, holds_nan=True, **_ENDLESS),
+        "double precision": DataType("float", holds_nan=True, **_ENDLESS),
+        "text": _TEXT,
+        "name": _TEXT,
+        "bpchar": _TEXT,
+        "character": _TEXT,
+        "character varying": _TEXT,
+        "varchar": _TEXT,
+        "bytea": DataType("binary"),
+        "date": DataType("date", **_ENDLESS),
+        "time without time zone": DataType("time", scale=6, high=24),
+        "timestamp without time zone": DataType("datetime", scale=6, **_ENDLESS),
+        "timestamp with time zone": DataType("instant", scale=6, **_ENDLESS),
+    }
+
+    def type_of(self, native: str) -> DataType:
+        found = super().type_of(native)
+        return self.unknown_type if found.kind == "bits" and (found.size or 0) > 64 else found
+
+    def native_type(self, type_: DataType, is_key: bool = False) -> str:
+        size = type_.size
+        match type_.kind:
+            case "integer":
+                choices = ("SMALLINT", "INTEGER", "BIGINT", "NUMERIC(20)")
+                return integer_name(type_, self.named_types, choices)
+            case "bits":
+                return f"BIT({size or 64})"
+            case "decimal" if size and size <= MAX_NUMERIC_DIGITS:
+                return f"NUMERIC({size}, {type_.scale or 0})"
+            case "text" if size and size <= MAX_VARCHAR and type_.unit != "bytes":
+                return f"VARCHAR({size})"
+            case "time" if type_.low:
+                return "INTERVAL"
+        return {
+            "boolean": "BOOLEAN",
+            "decimal": "NUMERIC",
+            "float": "DOUBLE PRECISION",
+            "binary": "BYTEA",
+            "date": "DATE",
+            "time": "TIME",
+            "datetime": "TIMESTAMP",
+            "instant": "TIMESTAMPTZ",
+        }.get(type_.kind, "TEXT")
+
+    def self_numbering(self, column: str, type_: str) -> str:
+        type_ = "BIGINT" if type_.upper().startswith("NUMERIC") else type_
+        return f"{column} {type_} GENERATED BY DEFAULT AS IDENTITY"
+
+    def fields(self, connection: sa.Connection, table: TableName) -> list[Field]:
+        rows = connection.execute(sa.text(_FIELDS), {"table": self.db.quote(table)})
+        return [
+            Field(
+                name,
+                self.type_of(base or native),
+                native,
+                nullable,
+                default,
+                is_identity or (default or "").startswith("nextval("),
+                *rest,
+            )
+            for name, native, base, nullable, default, is_identity, *rest in rows
+        ]
+
+    def keys(self, connection: sa.Connection, table: TableName) -> list[KeyColumn]:
+        rows = connection.execute(sa.text(_KEYS), {"table": self.db.quote(table)})
+        return [KeyColumn(*row[:-1]) for row in rows]
+
+    @contextmanager
+    def read(self, connection: sa.Connection, sql: str) -> Iterator[Result]:
+        self.db.execute(
+            connection,
+            "SET DateStyle = ISO; SET extra_float_digits = 3; SET bytea_output = hex",
+        )
+        if ";" in sql:
+            from airflow_redcap_etl.databases.placeholders import masked
+
+            sql = sql[: len(masked(sql, "postgres").rstrip("; "))]
+        driver: Any = connection.connection.driver_connection
+        labels, natives = self._result_columns(connection, driver.pgconn, sql)
+        fields = [Field(a, self.type_of(b)) for a, b in zip(labels, natives, strict=True)]
+        if not fields:
+            yield Result((), iter(()))
+            return
+        statement = f"COPY (\n{sql}\n) TO STDOUT (FORMAT csv)"
+        with driver.cursor() as cursor, cursor.copy(statement) as copy:
+            lines = iter(copy)
+            yield Result(fields, (_frame(text, fields, natives) for text in _chunks(lines)))
+            for _ in lines:  # cancelling would fail the caller's transaction
+                pass
+
+    def _result_columns(
+        self, connection: sa.Connection, server: psycopg.pq.abc.PGconn, sql: str
+    ) -> tuple[list[str], list[str]]:
+        """COPY does not say what it sends, so the query is first prepared without being run."""
+        prepared = server.prepare(b"", sql.encode())
+        if prepared.status != psycopg.pq.ExecStatus.COMMAND_OK:
+            raise psycopg.errors.error_from_result(prepared)
+        result = server.describe_prepared(b"")
+        places = range(result.nfields)
+        given = {"types": [*map(result.ftype, places)], "modifiers": [*map(result.fmod, places)]}
+        natives = list(connection.scalars(sa.text(_TYPE_NAMES), given))
+        return [(result.fname(place) or b"").decode() for place in places], natives
+
+    def write(self, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame) -> None:
+        db, text = self.db, io.BytesIO()
+        blobs = (values for values in frame if values.dtype == pl.Binary)
+        frame = frame.with_columns(("\\x" + b.bin.encode("hex")).alias(b.name) for b in blobs)
+        frame.write_csv(text, include_header=False, quote_style="non_numeric")
+        sql = f"COPY {db.quote(table)} ({db.quote_all(frame.columns)}) FROM STDIN (FORMAT csv)"
+        with connection.connection.cursor() as cursor, cursor.copy(sql) as copy:  # type: ignore[attr-defined]
+            copy.write(text.getbuffer())
+
+    def append(
+        self,
+        connection: sa.Connection,
+        table: TableName,
+        fields: Sequence[Field],
+        frame: pl.DataFrame,
+    ) -> None:
+        for field, values in zip(fields, frame, strict=True):
+            if field.type.kind == "bits" and values.dtype.is_integer():
+                spelled = f"{{:0{field.type.size}b}}".format
+                frame = frame.with_columns(values.map_elements(spelled, pl.String))
+            elif field.is_auto and values.dtype.is_integer():
+                self._advance(connection, table, field, values.max())
+        self.write(connection, table, frame)
+
+    def copy_rows(
+        self, connection: sa.Connection, source: TableName, table: TableName, fields: list[Field]
+    ) -> None:
+        db = self.db
+        columns = db.quote_all(field.name for field in fields)
+        into = f"INSERT INTO {db.quote(table)} ({columns}) OVERRIDING SYSTEM VALUE"
+        db.execute(connection, f"{into} SELECT {columns} FROM {db.quote(source)}")
+        for field in fields:
+            if field.is_auto:
+                sql = f"SELECT MAX({db.quote(field.name)}) FROM {db.quote(table)}"
+                self._advance(connection, table, field, db.execute(connection, sql).scalar())
+
+    def _advance(self, connection: sa.Connection, table: TableName, key: Field, most: Any) -> None:
+        given = {"table": self.db.quote(table), "column": key.name, "most": most or 0}
+        connection.execute(sa.text(_ADVANCE), given)
+
+
+def _chunks(lines: Iterable[Any]) -> Iterator[bytearray]:
+    """Each begins with a line to skip, or Polars would take its first bytes for a BOM or gzip."""
+    text = bytearray(b"-\n")
+    for line in lines:  # the server sends whole rows
+        text += line
+        if len(text) > FRAME_BYTES // 2:
+            yield text
+            text = bytearray(b"-\n")
+    if len(text) > 2:
+        yield text
+
+
+def _frame(text: bytearray, fields: Sequence[Field], natives: Sequence[str]) -> pl.DataFrame:
+    schema = {
+        str(place): dtype_of(field.type) if field.type.kind == "integer" else pl.String()
+        for place, field in enumerate(fields)
+    }
+    frame = pl.read_csv(bytes(text), has_header=False, skip_lines=1, schema=schema)
+    return pl.DataFrame(
+        [
+            _decoded(values, field, native)
+            for values, field, native in zip(frame, fields, natives, strict=True)
+        ]
+    )
+
+
+def _decoded(values: pl.Series, field: Field, native: str) -> pl.Series:
+    match field.type.kind:
+        case "boolean":
+            return values == ("t" if native == "boolean" else "1")
+        case "bits":
+            return values.str.to_integer(base=2, dtype=pl.UInt64)
+        case "float":
+            return values.cast(pl.Float64)
+        case "binary":
+            return values.str.slice(2).str.decode("hex")
+    is_padded = native.partition("(")[0] in ("character", "bpchar")
+    return values.str.strip_chars_end(" ") if is_padded else values

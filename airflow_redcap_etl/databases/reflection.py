@@ -1,0 +1,99 @@
+"""Finding out what a table is like, and making another like it in any database."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import groupby
+
+import sqlalchemy as sa
+
+from airflow_redcap_etl.databases.base import Database
+from airflow_redcap_etl.databases.schema import Field, ForeignKey, TableInfo, TableName
+from airflow_redcap_etl.databases.staging import OWN_PREFIX
+
+
+def describe(db: Database, connection: sa.Connection, name: str | TableName) -> TableInfo | None:
+    name = TableName.of(name)
+    if not (fields := db.access.fields(connection, name)):
+        return None
+    primary: tuple[str, ...] = ()
+    unique, foreign = [], []
+    for (kind, _), group in groupby(db.access.keys(connection, name), lambda part: part[:2]):
+        parts = list(group)
+        columns = tuple(part.column for part in parts)
+        if kind == "p":
+            primary = columns
+        elif kind == "u":
+            unique.append(columns)
+        else:
+            parent = TableName(parts[0].parent or "", parts[0].parent_schema or name.schema)
+            foreign.append(ForeignKey(columns, parent, tuple(p.parent_column or "" for p in parts)))
+    distinct = tuple(key for key in dict.fromkeys(unique) if key != primary)
+    return TableInfo(name, tuple(fields), primary, distinct, tuple(foreign), db.sql_dialect)
+
+
+def create_like(
+    db: Database,
+    connection: sa.Connection,
+    table: TableInfo,
+    name: str | TableName | None = None,
+    *,
+    keys: bool = True,
+) -> TableInfo:
+    """With ``keys`` it keeps NOT NULL, self-numbering, and the primary and unique keys."""
+    name = TableName.of(name or table.name)
+    body = _body(db, table if keys else _bare(table))
+    db.execute(connection, f"CREATE TABLE {db.quote(name)} ({body}){db.table_options}")
+    return _described(db, connection, name)
+
+
+@contextmanager
+def temporary_table(
+    db: Database,
+    connection: sa.Connection,
+    fields: Sequence[Field],
+    primary_key: Sequence[str] = (),
+) -> Iterator[TableInfo]:
+    """Seen by this connection alone. A field's native type, if any, must be this ``db``'s."""
+    bare = _bare(TableInfo(TableName(""), tuple(fields), dialect=db.sql_dialect))
+    body = _body(db, replace(bare, primary_key=tuple(primary_key)))
+    name = db.access.create_temporary(connection, f"{OWN_PREFIX}t{secrets.token_hex(6)}", body)
+    try:
+        made = tuple(db.access.fields(connection, name))
+        yield TableInfo(name, made, tuple(primary_key), dialect=db.sql_dialect)
+    except BaseException:
+        with suppress(Exception):  # a failed transaction takes the table with it
+            db.access.drop_temporary(connection, name)
+        raise
+    db.access.drop_temporary(connection, name)
+
+
+def _described(db: Database, connection: sa.Connection, name: TableName) -> TableInfo:
+    table = describe(db, connection, name)
+    assert table is not None
+    return table
+
+
+def _bare(table: TableInfo) -> TableInfo:
+    fields = tuple(replace(field, nullable=True, is_auto=False) for field in table.fields)
+    return TableInfo(table.name, fields, dialect=table.dialect)
+
+
+def _body(db: Database, table: TableInfo) -> str:
+    keyed = {name for key in (table.primary_key, *table.unique_keys) for name in key}
+    lines = []
+    for field in table.fields:
+        if field.native and table.dialect == db.sql_dialect:
+            type_ = db.access.declared_type(field)
+        else:
+            type_ = db.access.native_type(field.type, is_key=field.name in keyed)
+        is_required = not field.nullable or field.name in table.primary_key
+        line = f"{db.quote(field.name)} {type_} {'NOT NULL' if is_required else 'NULL'}"
+        if field.is_auto and table.primary_key == (field.name,):
+            line = db.access.self_numbering(db.quote(field.name), type_)
+        lines.append(line)
+    if table.primary_key:
+        lines.append(f"PRIMARY KEY ({db.quote_all(table.primary_key)})")
+    lines += [f"UNIQUE ({db.quote_all(key)})" for key in table.unique_keys]
+    return ", ".join(lines)

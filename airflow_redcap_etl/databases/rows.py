@@ -1,0 +1,129 @@
+"""Rows out of one database and into another, exactly and in flat memory."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from itertools import count
+
+import polars as pl
+import sqlalchemy as sa
+
+from airflow_redcap_etl.core.background import in_background
+from airflow_redcap_etl.core.errors import EtlError, suggestion
+from airflow_redcap_etl.databases.access import Result, dtype_of
+from airflow_redcap_etl.databases.base import Database
+from airflow_redcap_etl.databases.fitting import fit
+from airflow_redcap_etl.databases.schema import Field, TableInfo
+
+SMALL_FRAME_ROWS = 100  # below this, a thread costs more than it saves
+
+
+class MisfitError(EtlError):
+    def __init__(self, table: TableInfo, column: str, row: int, reason: str) -> None:
+        super().__init__(
+            f"Row {row} does not fit '{table.name}': its value for column '{column}' {reason}.",
+            "Correct or convert the value, or change the column's type.",
+        )
+        self.column, self.row, self.reason = column, row, reason
+
+
+class Rows:
+    """A query's result. Each frame is read while the caller works on the one before."""
+
+    def __init__(self, db: Database, result: Result) -> None:
+        self.fields = tuple(result.fields)
+        self.names = _distinct(field.name for field in self.fields)
+        self._db = db
+        self._frames = result.frames
+        self._coming: Future[pl.DataFrame | None] | None = None
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        while (frame := self._coming.result() if self._coming else self._next()) is not None:
+            reads_ahead = frame.height >= SMALL_FRAME_ROWS
+            self._coming = in_background(self._next) if reads_ahead else None
+            yield frame
+
+    def _next(self) -> pl.DataFrame | None:
+        with self._db.explained():  # here, or the destination would be blamed for it
+            frame = next(self._frames, None)
+        if frame is not None:
+            frame.columns = self.names
+        return frame
+
+    def settle(self) -> None:
+        """No driver survives being used by two threads at once."""
+        wait([self._coming] if self._coming else [])
+
+
+def _distinct(labels: Iterable[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for label in labels:
+        choices = (label if n == 1 else f"{label}_{n}" for n in count(1))
+        names[next(name for name in choices if name not in names)] = None
+    return list(names)
+
+
+@contextmanager
+def stream(db: Database, connection: sa.Connection, sql: str) -> Iterator[Rows]:
+    """One query's rows. The connection is busy until the block ends, and lost if it fails."""
+    if not connection.in_transaction():
+        connection.begin()
+    with db.explained(), db.access.read(connection, sql) as result:
+        if not result.fields:
+            raise EtlError("The statement gives no rows.", "End the SQL with a SELECT.")
+        rows = Rows(db, result)
+        try:
+            yield rows
+        finally:
+            rows.settle()
+
+
+def fetch(db: Database, connection: sa.Connection, sql: str) -> pl.DataFrame:
+    with stream(db, connection, sql) as rows:
+        if frames := list(rows):
+            return pl.concat(frames, how="vertical_relaxed")
+        dtypes = (dtype_of(field.type) for field in rows.fields)
+        return pl.DataFrame(schema=dict(zip(rows.names, dtypes, strict=True)))
+
+
+def write_rows(
+    db: Database,
+    connection: sa.Connection,
+    table: TableInfo,
+    frames: Iterable[pl.DataFrame],
+    *,
+    by_position: bool = False,
+) -> int:
+    """Append within the connection's transaction, which the caller rolls back on a misfit."""
+    written = 0
+    for frame in frames:
+        fields = target_fields(table, frame.columns, by_position=by_position)
+        fitted, misfits = fit(frame, fields)
+        if misfits.height:
+            row, column, reason = misfits.row(0)
+            raise MisfitError(table, column, written + row + 1, reason)
+        if fitted.height:
+            with db.explained():
+                db.access.append(connection, table.name, fields, fitted)
+        written += fitted.height
+    return written
+
+
+def target_fields(table: TableInfo, names: Sequence[str], *, by_position: bool) -> list[Field]:
+    """The columns that these of a result go to."""
+    if by_position:
+        fields = [field for field in table.fields if not field.is_computed]
+        if len(fields) != len(names):
+            raise EtlError(
+                f"The rows have {len(names)} columns, but '{table.name}' has {len(fields)}.",
+                "Columns are matched by position, so make the two lists agree.",
+            )
+        return fields
+    fields = []
+    for name in names:
+        if (field := table.field(name)) is None:
+            raise EtlError(f"'{table.name}' has no column '{name}'.", suggestion(name, table.names))
+        if field in fields:
+            raise EtlError(f"Column '{field.name}' of '{table.name}' is given twice.", "Drop one.")
+        fields.append(field)
+    return fields

@@ -1,0 +1,122 @@
+"""SQLite's types and catalog. A column's declared type says what we let into it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import chain
+
+import polars as pl
+import sqlalchemy as sa
+
+from airflow_redcap_etl.databases.access import Access, KeyColumn, Result, fetched, frame_of
+from airflow_redcap_etl.databases.schema import DataType, Field, TableName, integer
+
+DOUBLE_DIGITS = 15  # all that a column of numeric affinity keeps of a fraction
+ROWS_AT_ONCE = 2000  # as Python objects
+_FLOAT = DataType("float", holds_infinity=True)
+# SQLite's own rules of affinity, in their order.
+_AFFINITIES = {
+    "INT": integer(64),
+    "CHAR|CLOB|TEXT": DataType("text"),
+    "BLOB": DataType("binary"),
+    "REAL|FLOA|DOUB": _FLOAT,
+}
+_OF_DTYPE = {
+    pl.Int64: integer(64),
+    pl.Float64: _FLOAT,
+    pl.Binary: DataType("binary"),
+    pl.String: DataType("text"),
+}
+_KEYS = """
+SELECT 'p', '', name, NULL, NULL, NULL, pk FROM pragma_table_info(:name) WHERE pk
+UNION ALL
+SELECT 'u', i.name, c.name, NULL, NULL, NULL, c.seqno
+  FROM pragma_index_list(:name) i, pragma_index_info(i.name) c
+ WHERE i."unique" AND NOT i.partial
+   AND NOT EXISTS (SELECT 1 FROM pragma_index_info(i.name) WHERE name IS NULL)
+UNION ALL
+SELECT 'f', k.id, k."from", NULL, k."table",
+       coalesce(k."to", (SELECT name FROM pragma_table_info(k."table") WHERE pk = k.seq + 1)), k.seq
+  FROM pragma_foreign_key_list(:name) k
+ ORDER BY 1, 2, 7
+"""
+
+
+class SqliteAccess(Access):
+    unknown_type = DataType("any")
+    named_types = {  # noqa: RUF012
+        **dict.fromkeys(("boolean", "bool", "bit"), DataType("boolean")),
+        **dict.fromkeys(("decimal", "numeric"), DataType("decimal", exact_digits=DOUBLE_DIGITS)),
+        **dict.fromkeys(("char", "varchar", "nchar", "nvarchar"), DataType("text")),
+        **dict.fromkeys(("datetime", "timestamp"), DataType("datetime", scale=6)),
+        "date": DataType("date"),
+        "time": DataType("time", scale=6, low=-838, high=838),
+        "timestamptz": DataType("instant", scale=6),
+    }
+
+    def type_of(self, native: str) -> DataType:
+        named = super().type_of(native)
+        alike = (t for words, t in _AFFINITIES.items() if re.search(words, native.upper()))
+        return next(alike, named) if named.kind == "any" else named
+
+    def native_type(self, type_: DataType, is_key: bool = False) -> str:
+        size = type_.size
+        match type_.kind:
+            case "integer" if int(type_.high or 0) < 2**63:
+                return "INTEGER"
+            case "bits" if (size or 64) < 64:
+                return "INTEGER"
+            case "decimal" if size and size <= DOUBLE_DIGITS:
+                return f"DECIMAL({size}, {type_.scale or 0})"
+            case "text" if size and type_.unit != "bytes":
+                return f"VARCHAR({size})"
+            case "boolean" | "date" | "time" | "datetime":
+                return type_.kind.upper()
+        names = {"float": "REAL", "binary": "BLOB", "instant": "TIMESTAMPTZ", "any": ""}
+        return names.get(type_.kind, "TEXT")
+
+    def self_numbering(self, column: str, type_: str) -> str:
+        return f"{column} INTEGER NOT NULL"
+
+    def fields(self, connection: sa.Connection, table: TableName) -> list[Field]:
+        if table.schema not in ("", "main", "temp"):
+            return []
+        sql = 'SELECT name, type, "notnull", dflt_value, pk, hidden FROM pragma_table_xinfo(:name)'
+        rows = connection.execute(sa.text(sql), {"name": table.name}).all()
+        has_row_id = [row.type.upper() for row in rows if row.pk] == ["INTEGER"]
+        return [
+            Field(
+                name,
+                self.type_of(native),
+                native,
+                nullable=not (is_required or is_key),
+                default=default,
+                is_auto=has_row_id and bool(is_key),
+                is_computed=bool(hidden),
+            )
+            for name, native, is_required, default, is_key, hidden in rows
+        ]
+
+    def keys(self, connection: sa.Connection, table: TableName) -> list[KeyColumn]:
+        rows = connection.execute(sa.text(_KEYS), {"name": table.name})
+        return [KeyColumn(*row[:-1]) for row in rows]
+
+    @contextmanager
+    def read(self, connection: sa.Connection, sql: str) -> Iterator[Result]:
+        """Types belong to values here, so the fields have those of the first rows."""
+        with closing(connection.connection.cursor()) as cursor:
+            cursor.execute(sql)
+            labels = [column[0] for column in cursor.description or ()]
+            frames = fetched(cursor.fetchmany, len(labels), frame_of)
+            first = next(frames, None)
+            dtypes = [pl.Null] * len(labels) if first is None else map(type, first.dtypes)
+            types = (_OF_DTYPE.get(dtype, self.unknown_type) for dtype in dtypes)  # type: ignore[arg-type]
+            fields = [Field(*pair) for pair in zip(labels, types, strict=True)]
+            yield Result(fields, frames if first is None else chain([first], frames))
+
+    def write(self, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame) -> None:
+        db, marks = self.db, ", ".join("?" * frame.width)
+        sql = f"INSERT INTO {db.quote(table)} ({db.quote_all(frame.columns)}) VALUES ({marks})"
+        cursor = connection.connection.cursor()
+        for rows in frame.iter_slices(ROWS_AT_ONCE):
+            cursor.executemany(sql, zip(*(column.to_list() for column in rows), strict=True))  # type: ignore[arg-type]
