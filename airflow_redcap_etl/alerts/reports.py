@@ -21,7 +21,9 @@ def report_of(process: Process, run: Run, result: Result, error: str | None) -> 
     records = [record for status in statuses if (record := _record_of(run, status))]
     succeeded = not run.failed and error is None
     recorded_error = next((record.error for record in records if record.error), UNRECORDED)
-    rejects = result.get("rejects", 0)
+    rejects, now, asked = result.get("rejects", 0), utc_now(), run.options
+    is_whole = succeeded and not (asked.start or asked.end or asked.records or asked.only)
+    earlier_success = min(filter(None, (status.last_success for status in statuses)), default=None)
     return Report(
         process=process.id,
         run_id=run.id,
@@ -29,7 +31,8 @@ def report_of(process: Process, run: Run, result: Result, error: str | None) -> 
         error=None if succeeded else error or recorded_error,
         mode=next((record.mode for record in records if record.mode), None),
         started_at=min((record.started_at for record in records), default=None),
-        finished_at=utc_now(),
+        finished_at=now,
+        last_success=now if is_whole else earlier_success,
         cutoff=parse_time(result["cutoff"], "UTC") if result.get("cutoff") else None,
         rows=result.get("rows", {}),
         rejects=rejects,

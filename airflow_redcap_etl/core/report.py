@@ -15,6 +15,7 @@ class Report(Struct, frozen=True, kw_only=True):
     mode: str | None = None
     started_at: datetime | None = None
     finished_at: datetime
+    last_success: datetime | None = None  # of a run, this or another, that loaded all there was
     cutoff: datetime | None = None
     rows: dict[str, int] = {}  # written by this run
     rejects: int = 0  # by this run

@@ -2,7 +2,10 @@
 
 from airflow.sdk import Asset
 
+ASSET_GROUP = "etl"
+ASSET_PREFIX = "etl."
+
 
 def asset_of(process_id: str) -> Asset:
     """Schedule a DAG on it to follow every load. Its events carry rows, rejects and cutoff."""
-    return Asset(name=f"etl.{process_id}", group="etl")
+    return Asset(name=ASSET_PREFIX + process_id, group=ASSET_GROUP)

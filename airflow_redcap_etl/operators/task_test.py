@@ -7,6 +7,7 @@ from typing import Any
 
 from airflow.sdk.definitions.xcom_arg import PlainXComArg
 
+TEMPORARY_RUN_PREFIX = "__airflow_temporary_run_"
 ALL_BATCHES = {"batch": None, "batch_label": "all"}
 _tested_whole: set[str] = set()  # task ids that the command named without a --map-index
 
@@ -18,7 +19,7 @@ def is_task_test() -> bool:
 
 def is_bystander(run_id: str) -> bool:
     """Whether a scheduler has found the command's temporary run, and started its other tasks."""
-    return run_id.startswith("__airflow_temporary_run_") and not is_task_test()
+    return run_id.startswith(TEMPORARY_RUN_PREFIX) and not is_task_test()
 
 
 class PlannedBatches(PlainXComArg):
