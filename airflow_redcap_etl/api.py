@@ -13,6 +13,7 @@ from airflow_redcap_etl.core.connections import (
     HookedDatabase,
     MailServer,
     RedcapEndpoint,
+    Service,
 )
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.core.run import RunOptions, utc_now
@@ -34,6 +35,9 @@ class LazyConnections:
 
     def redcap(self, conn_id: str) -> RedcapEndpoint:
         return self._airflow.redcap(conn_id)
+
+    def service(self, conn_id: str, types: tuple[str, ...]) -> Service:
+        return self._airflow.service(conn_id, types)
 
     def mail_server(self, conn_id: str | None) -> AbstractContextManager[MailServer]:
         return self._airflow.mail_server(conn_id)

@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from airflow_redcap_etl.core.format import Format
+from airflow_redcap_etl.formats.radar.format import RADAR
 from airflow_redcap_etl.formats.redcap.format import REDCAP
 
-FORMATS: list[Format[Any]] = [REDCAP]
+FORMATS: list[Format[Any]] = [RADAR, REDCAP]
 
 
 def format_of(path: Path) -> Format[Any] | None:

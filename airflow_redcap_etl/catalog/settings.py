@@ -13,6 +13,7 @@ import msgspec
 from airflow_redcap_etl.catalog.settings_file import Setting
 from airflow_redcap_etl.core.errors import EtlError, Problem, raise_on_errors, suggestion
 from airflow_redcap_etl.core.format import S
+from airflow_redcap_etl.core.location import Location
 from airflow_redcap_etl.core.values import parse_boolean, parse_duration, parse_time, time_zone
 
 MAX_ID_LENGTH = 250  # Airflow's
@@ -62,7 +63,11 @@ def build_settings(model: type[S], written: Iterable[Setting]) -> S:
             if name not in types:
                 fix = suggestion(name, types) or "For a config's own property, use 'overrides'."
                 raise EtlError("There is no such setting.", fix)
-            value = _convert(name, setting.value, types[name], values.get("timezone", "UTC"))
+            if Location in get_args(types[name]):
+                text = _convert(name, setting.value, str | None, "UTC")
+                value = text and Location(text, name, setting.file, setting.line)
+            else:
+                value = _convert(name, setting.value, types[name], values.get("timezone", "UTC"))
         except EtlError as error:
             problems.append(setting.problem(str(error)))
         else:

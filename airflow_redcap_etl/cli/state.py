@@ -52,10 +52,11 @@ def status(
     errors = [str(error) for error in catalog.broken.values()]
     reports = []
     for process in catalog.processes:
-        statuses, failure = [], None
+        statuses, lag, failure = [], {}, None
         try:
             with inquiry() as run:
                 statuses = process.status(run)
+                lag = process.lag(run)
         except Exception as error:  # one unreachable database must not hide the others
             show_frames(error)
             failure = explain(error)
@@ -66,6 +67,7 @@ def status(
                 "format": process.format,
                 "path": str(process.path),
                 "destinations": statuses,
+                "lag": lag,
                 "error": failure,
             }
         )
@@ -77,6 +79,7 @@ def status(
         )
         for destination in () if as_json else statuses:
             _show_status(process, destination)
+        show_table(("Source", "Lag"), () if as_json else lag.items())
     if as_json:
         show_json(reports)
     if errors:

@@ -68,12 +68,24 @@ class MailServer:
     sender: str | None = None
 
 
+@dataclass(frozen=True, repr=False)
+class Service:
+    """Any other connection, as Airflow stores it."""
+
+    url: str
+    user: str
+    password: str
+    extra: dict[str, Any]
+
+
 class Connections(Protocol):
     """Looks up Airflow connections, so that the layers below need not import Airflow."""
 
     def database(self, conn_id: str) -> HookedDatabase: ...
 
     def redcap(self, conn_id: str) -> RedcapEndpoint: ...
+
+    def service(self, conn_id: str, types: tuple[str, ...]) -> Service: ...
 
     def mail_server(self, conn_id: str | None) -> AbstractContextManager[MailServer]:
         """Logged in. None means Airflow's default connection for mail."""

@@ -11,7 +11,13 @@ from typing import Any
 
 from airflow.sdk import Connection, conf
 
-from airflow_redcap_etl.core.connections import Address, HookedDatabase, MailServer, RedcapEndpoint
+from airflow_redcap_etl.core.connections import (
+    Address,
+    HookedDatabase,
+    MailServer,
+    RedcapEndpoint,
+    Service,
+)
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.hooks.lookup import find_connection
 from airflow_redcap_etl.hooks.redcap import RedcapHook
@@ -49,12 +55,17 @@ class AirflowConnections:
         with hook:  # its own send_email_smtp writes HTML, and our text must stay text
             yield MailServer(hook._smtp_client.send_message, hook.from_email)
 
-    def url(self, conn_id: str) -> str:
-        connection = find_connection(conn_id, ("http", "https"))
+    def service(self, conn_id: str, types: tuple[str, ...]) -> Service:
+        connection = find_connection(conn_id, types)
         host = connection.host or ""
         scheme = "" if "://" in host else f"{connection.schema or 'https'}://"
-        base = f"{scheme}{host.rstrip('/')}{f':{connection.port}' if connection.port else ''}"
-        return f"{base}/{connection.password.lstrip('/')}" if connection.password else base
+        url = f"{scheme}{host.rstrip('/')}{f':{connection.port}' if connection.port else ''}"
+        login = connection.login or "", connection.password or ""
+        return Service(url, *login, connection.extra_dejson)
+
+    def url(self, conn_id: str) -> str:
+        found = self.service(conn_id, ("http", "https"))
+        return f"{found.url}/{found.password.lstrip('/')}" if found.password else found.url
 
     def database(self, conn_id: str) -> HookedDatabase:
         connection = find_connection(conn_id, _PROVIDERS)

@@ -1,0 +1,48 @@
+"""The ``observation`` table that RADAR-base's dashboard reads, which several processes fill."""
+
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+
+from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.databases.base import Database
+from airflow_redcap_etl.databases.reflection import create_like, describe
+from airflow_redcap_etl.databases.schema import DataType, Field, TableInfo, TableName
+from airflow_redcap_etl.databases.staging import OWN_PREFIX
+
+OBSERVATION = "observation"
+TEXT, MOMENT, NUMBER = DataType("text"), DataType("datetime", scale=3), DataType("float", size=64)
+FIELDS = (
+    *(Field(name, TEXT) for name in ("PROJECT", "SUBJECT", "SOURCE", "TOPIC_NAME")),
+    Field("CATEGORY", TEXT),
+    Field("VARIABLE", TEXT),
+    Field("OBSERVATION_TIME", MOMENT),
+    Field("OBSERVATION_TIME_END", MOMENT),
+    Field("TYPE", TEXT),
+    Field("VALUE_NUMERIC", NUMBER),
+    Field("VALUE_TEXTUAL", TEXT),
+)
+RECORD_TIME = Field("timestamp", MOMENT)  # of the Kafka record; RADAR-base's sink adds it
+
+
+def find_observations(
+    db: Database, connection: sa.Connection, needed: Iterable[Field] = FIELDS
+) -> TableInfo | None:
+    table = describe(db, connection, OBSERVATION)
+    if table and (absent := [field.name for field in needed if not table.field(field.name)]):
+        raise EtlError(
+            f"The table '{OBSERVATION}' in {db} lacks the columns {', '.join(absent)}.",
+            "Add them, or rename the ones that stand for them.",
+        )
+    return table
+
+
+def create_observations(
+    db: Database, connection: sa.Connection, more: Iterable[Field] = ()
+) -> TableInfo:
+    fields = {field.name: field for field in (*FIELDS, *more, RECORD_TIME)}
+    table = create_like(db, connection, TableInfo(TableName(OBSERVATION), tuple(fields.values())))
+    # A load looks up the rows at its own times, to leave out those that are there already.
+    on = f"{db.quote(OBSERVATION)} ({db.quote('OBSERVATION_TIME')})"
+    db.execute(connection, f"CREATE INDEX {OWN_PREFIX}observation_time ON {on}")
+    return table

@@ -1,0 +1,1 @@
+"""Runs ksql queries on Polars, a column at a time."""

@@ -1,0 +1,134 @@
+"""Runs a route's selects over a frame of messages."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import polars as pl
+
+from airflow_redcap_etl.core.errors import ConfigError, Problem, raise_on_errors, suggestion
+from airflow_redcap_etl.formats.radar.engine.evaluation import Scope
+from airflow_redcap_etl.formats.radar.engine.types import (
+    MisuseError,
+    dtype_of,
+    flattened,
+    kind_of,
+    only_where,
+    owners,
+    sizes,
+    unified,
+)
+from airflow_redcap_etl.formats.radar.ksql.script import Hop, Route, Script
+from airflow_redcap_etl.formats.radar.ksql.syntax import Call, Expression, Lambda, Name, Select
+
+MESSAGE = "message number"
+ROWTIME = "ROWTIME"
+# These pass through every select unasked, and * leaves them out.
+CARRIED = pl.Schema(
+    {MESSAGE: pl.UInt32, ROWTIME: pl.Int64, "ROWPARTITION": pl.Int32, "ROWOFFSET": pl.Int64}
+)
+
+
+def run_route(route: Route, messages: pl.DataFrame) -> pl.DataFrame:
+    """``messages`` has the origin's columns, and the result the output's; both with CARRIED."""
+    for hop in route.hops:
+        messages = _run_select(hop.select, messages)
+        if hop.target.columns:
+            messages = _conformed(messages, hop)
+    return messages
+
+
+def check_script(script: Script) -> None:
+    """Raises ConfigError for wrong names and types, which need no rows to show."""
+    problems: list[Problem] = []
+    for route in script.routes:
+        declared = {column.name: dtype_of(column.type) for column in route.origin.columns}
+        try:
+            run_route(route, pl.DataFrame(schema=declared | CARRIED))
+        except ConfigError as error:
+            problems += error.problems
+    raise_on_errors(problems)
+
+
+def _run_select(select: Select, frame: pl.DataFrame) -> pl.DataFrame:
+    def scope_of(rows: pl.DataFrame) -> Scope:
+        return Scope(rows.to_dict(), rows.height, (select.source, select.alias))
+
+    if select.where:
+        frame = frame.filter(scope_of(frame).condition(select.where))
+    scope = scope_of(frame)
+    for key in select.partition_by if frame.is_empty() else ():  # checked, but of no effect
+        scope.value(key)
+    items = list(_items(select, frame))
+    items += [(name, Name(select.place, (), name)) for name in CARRIED]
+    names = [name for name, _ in items]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise select.place.error(f"Two columns are called {twice[0]}.", "Give one an alias.")
+    scope = _exploded(scope, [value for _, value in items])
+    return pl.DataFrame({name: scope.value(value) for name, value in items})
+
+
+def _items(select: Select, frame: pl.DataFrame) -> Iterator[tuple[str, Expression]]:
+    for name, value in select.items:
+        if value:
+            yield name, value
+        else:
+            yield from ((n, Name(select.place, (), n)) for n in frame.columns if n not in CARRIED)
+
+
+def _outside_explodes(node: Expression) -> Iterator[Expression]:
+    """The EXPLODEs in an expression, and the names and lambdas around them."""
+    if isinstance(node, Name | Lambda) or (isinstance(node, Call) and node.name == "EXPLODE"):
+        yield node
+    else:
+        for part in node.parts:
+            yield from _outside_explodes(part)
+
+
+def _exploded(scope: Scope, values: list[Expression]) -> Scope:
+    """A row for each position of the longest array. The arrays are zipped, and padded with NULL."""
+    found = [part for value in values for part in _outside_explodes(value)]
+    arrays = {id(call): _array_in(call, scope) for call in found if isinstance(call, Call)}
+    if not arrays:
+        return scope
+    lengths = {key: sizes(array).fill_null(0) for key, array in arrays.items()}
+    longest = pl.DataFrame({str(key): each for key, each in lengths.items()}).max_horizontal()
+    rows = owners(longest)
+    exploded = {}
+    for key, array in arrays.items():
+        exploded[key], own = flattened(array), lengths[key]
+        if len(exploded[key]) < len(rows):
+            position = pl.int_range(len(rows), eager=True) - _starts(longest).gather(rows)
+            index = only_where(position < own.gather(rows), _starts(own).gather(rows) + position)
+            exploded[key] = exploded[key].gather(index)
+    others = (part for part in found if not isinstance(part, Call))
+    return replace(scope.gathered(rows, *others), exploded=exploded)
+
+
+def _starts(lengths: pl.Series) -> pl.Series:
+    return lengths.cum_sum() - lengths
+
+
+def _array_in(call: Call, scope: Scope) -> pl.Series:
+    arguments = [scope.value(part) for part in call.parts]
+    if [kind_of(argument.dtype) for argument in arguments] != ["ARRAY"]:
+        raise call.place.error("EXPLODE takes one ARRAY.", "For a MAP, use ENTRIES(map, true).")
+    return arguments[0]
+
+
+def _conformed(frame: pl.DataFrame, hop: Hop) -> pl.DataFrame:
+    """Columns go by name, never by position. One that the select leaves out is NULL."""
+    place, target = hop.select.place, hop.target
+    wanted = {column.name: dtype_of(column.type) for column in target.columns} | CARRIED
+    for given in frame:
+        if given.name not in wanted:
+            fix = suggestion(given.name, wanted) or "Give it one of that stream's names, with AS."
+            raise place.error(f"{target.name} has no column {given.name}.", fix)
+        try:
+            fits = unified([given.clear(), pl.Series(dtype=wanted[given.name])])[0].dtype
+        except MisuseError:
+            fits = given.dtype
+        if fits != wanted[given.name]:
+            kinds = f"{kind_of(wanted[given.name])} in {target.name}, not {kind_of(given.dtype)}"
+            raise place.error(f"{given.name} is {kinds}.", "CAST it.")
+    absent = {name: pl.lit(None) for name in wanted if name not in frame}
+    return frame.with_columns(**absent).select(pl.col(n).cast(t) for n, t in wanted.items())

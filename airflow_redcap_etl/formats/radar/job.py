@@ -1,0 +1,51 @@
+"""What every step of one RADAR-base process starts from."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from airflow_redcap_etl.core.connections import Address
+from airflow_redcap_etl.formats.radar.settings import RadarSettings
+
+if TYPE_CHECKING:
+    from airflow_redcap_etl.formats.radar.ksql.script import Script
+
+_SNIFFED_BYTES = 64 * 1024
+_KSQL = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?\s*CREATE\s+(OR\s+REPLACE\s+)?(SOURCE\s+)?STREAM\s")
+
+
+def ksql_files(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        found = (path for path in folder.iterdir() if path.suffix.lower() in (".sql", ".ksql"))
+        return sorted(path for path in found if not path.name.startswith(".") and path.is_file())
+    return []
+
+
+def recognises(path: Path) -> bool:
+    for file in ksql_files(path):
+        with suppress(OSError), file.open("rb") as start:
+            # Without NULs, so that a folder saved as UTF-16 is told so, and not passed over.
+            if _KSQL.search(start.read(_SNIFFED_BYTES).replace(b"\0", b"").lstrip(b"\xff\xfe")):
+                return True
+    return False
+
+
+@dataclass(frozen=True, repr=False)
+class Job:
+    process_id: str
+    folder: Path
+    settings: RadarSettings
+    source: str  # a URL, or an absolute path
+    destination: Address
+
+    def script(self) -> "Script":
+        """The queries as they are now, with their names and types checked."""
+        from airflow_redcap_etl.formats.radar.engine.queries import check_script
+        from airflow_redcap_etl.formats.radar.ksql.script import read_script
+
+        files = [self.folder / name for name in self.settings.queries] or ksql_files(self.folder)
+        script = read_script(files, self.folder)
+        check_script(script)
+        return script

@@ -1,0 +1,1 @@
+"""Reads ksql files into the queries that lead from topics to observations."""

@@ -1,0 +1,153 @@
+"""Adds to the observation table those rows that it lacks.
+
+The table has no key, so a row is known by its content. Where one message gives the same row
+several times, as a questionnaire that repeats a question may, the table gets as many.
+"""
+
+from collections.abc import Iterator
+
+import polars as pl
+import sqlalchemy as sa
+
+from airflow_redcap_etl.databases.base import Database
+from airflow_redcap_etl.databases.fitting import fit
+from airflow_redcap_etl.databases.observations import MOMENT, NUMBER, RECORD_TIME, TEXT
+from airflow_redcap_etl.databases.rows import fetch
+from airflow_redcap_etl.databases.schema import DataType, Field, TableInfo, integer
+from airflow_redcap_etl.formats.radar.engine.casts import cast
+from airflow_redcap_etl.formats.radar.engine.queries import MESSAGE, ROWTIME
+from airflow_redcap_etl.formats.radar.engine.times import from_milliseconds
+from airflow_redcap_etl.formats.radar.engine.types import TIMESTAMP
+from airflow_redcap_etl.formats.radar.ksql.script import Stream
+from airflow_redcap_etl.formats.radar.load.chunks import Chunk
+
+TIME = "OBSERVATION_TIME"
+TIMES_AT_ONCE = 10_000
+MOST_LISTED = 2000  # subjects in one look-up
+_TYPES = {
+    "VARCHAR": TEXT,
+    "DOUBLE": NUMBER,
+    "TIMESTAMP": MOMENT,
+    "INT": integer(32),
+    "BIGINT": integer(64),
+    "BOOLEAN": DataType("boolean"),
+}
+
+
+def declared_fields(output: Stream) -> list[Field]:
+    return [Field(column.name, _TYPES[column.type.name]) for column in output.columns]
+
+
+class Additions:
+    """A chunk's rows, made ready before the table is locked. What cannot be stored is rejected."""
+
+    def __init__(self, db: Database, table: TableInfo, output: Stream, chunk: Chunk) -> None:
+        self._db, self._table, self._chunk = db, table, chunk
+        self._declared = [column.name for column in output.columns]
+        self._fields = {
+            name: field
+            for name in (*self._declared, RECORD_TIME.name)
+            if (field := table.field(name))
+        }
+        rows = chunk.rows.with_columns(
+            from_milliseconds(chunk.rows[ROWTIME]).alias(RECORD_TIME.name)
+        )
+        self._rows = rows.with_columns(_as_stored(rows[n], f) for n, f in self._fields.items())
+        self._fitted, misfits = fit(self._rows.select(list(self._fields)), [*self._fields.values()])
+        for row, column, reason in misfits.unique("row", maintain_order=True).iter_rows():
+            self._reject(row, column, reason)
+        if misfits.height:
+            self._rows = self._rows.filter(~pl.int_range(pl.len()).is_in(misfits["row"].implode()))
+        self._contents = _contents(self._rows.select(self._declared))
+
+    @property
+    def count(self) -> int:
+        return self._rows.height
+
+    def add_missing(self, connection: sa.Connection) -> int:
+        """No other load may write to the table until the transaction ends."""
+        rows = self._fitted.filter(self.missing(connection))
+        if rows.height:
+            self._db.access.append(connection, self._table.name, [*self._fields.values()], rows)
+        return rows.height
+
+    def missing(self, connection: sa.Connection) -> pl.Series:
+        present = pl.concat([self._rows.select(self._declared).clear(), *self._alike(connection)])
+        is_missing = self._contents.is_first_distinct()
+        if present.height or not is_missing.all():
+            rows = pl.DataFrame({"content": self._contents, MESSAGE: self._rows[MESSAGE]})
+            rows = rows.with_columns(copy=pl.int_range(pl.len()).over("content", MESSAGE))
+            counts = _contents(present).alias("content").value_counts()
+            rows = rows.join(counts, "content", "left", maintain_order="left")
+            is_new = pl.col("copy") >= pl.col("count").fill_null(0)
+            is_first = pl.struct("content", "copy").is_first_distinct()
+            is_missing = rows.select(is_new & is_first).to_series()
+        for key in (self._table.primary_key, *self._table.unique_keys):
+            is_missing = self._within_key(key, is_missing, present)
+        return is_missing
+
+    def _within_key(
+        self, key: tuple[str, ...], is_missing: pl.Series, present: pl.DataFrame
+    ) -> pl.Series:
+        """Tables made before December 2024 have a key that different observations can share."""
+        names = [name for name in self._declared if self._fields[name].name in key]
+        if not key or len(names) < len(key):
+            return is_missing
+        wanted = is_missing.arg_true()
+        keys = pl.concat([present.select(names), self._rows[wanted].select(names)])
+        is_taken = ~pl.struct(names).is_first_distinct() & pl.all_horizontal(pl.all().is_not_null())
+        refused = wanted.filter(keys.select(is_taken).to_series().tail(len(wanted)))
+        for row in refused:
+            self._reject(row, ", ".join(key)[:255], "another row has the same unique key")
+        return is_missing.scatter(refused, False)
+
+    def _reject(self, row: int, column: str, reason: str) -> None:
+        values = self._rows.row(row, named=True)
+        self._chunk.reject(values[MESSAGE], column, reason, {n: values[n] for n in self._declared})
+
+    def _alike(self, connection: sa.Connection) -> Iterator[pl.DataFrame]:
+        """The table's rows with the same times, subjects and topics."""
+        db, fields = self._db, [self._fields[name] for name in self._declared]
+        select = f"SELECT {db.quote_all(f.name for f in fields)} FROM {db.quote(self._table.name)}"
+        narrowing = [
+            f" AND {db.quote(self._fields[name].name)} IN ({', '.join(map(db.literal, values))})"
+            for name in {"SUBJECT", "TOPIC_NAME"}.intersection(self._declared)
+            if None not in (values := self._rows[name].unique().to_list())
+            and len(values) <= MOST_LISTED
+        ]
+        for condition in self._time_conditions():
+            found = fetch(db, connection, f"{select} WHERE {condition}{''.join(narrowing)}")
+            found.columns = self._declared
+            if found.height:
+                yield pl.DataFrame(_typed(each, self._rows.schema[each.name]) for each in found)
+
+    def _time_conditions(self) -> Iterator[str]:
+        name = self._fields[TIME].name
+        column, times = self._db.quote(name), self._fitted[name].unique().sort()
+        if times.has_nulls():
+            yield f"{column} IS NULL"
+        for some in ("'" + times.drop_nulls() + "'").to_frame().iter_slices(TIMES_AT_ONCE):
+            listed = some.to_series().to_list()
+            # The range lets a planner that has no statistics yet choose the index.
+            span = f"{column} BETWEEN {listed[0]} AND {listed[-1]}"
+            yield f"{span} AND {column} IN ({','.join(listed)})"
+
+
+def _as_stored(values: pl.Series, field: Field) -> pl.Series:
+    if values.dtype != TIMESTAMP:
+        return values
+    if field.type.scale is not None and field.type.scale < 3:
+        values = values.dt.round(f"{10 ** (3 - field.type.scale)}ms")
+    return values.dt.replace_time_zone("UTC") if field.type.kind == "instant" else values
+
+
+def _typed(stored: pl.Series, dtype: pl.DataType) -> pl.Series:
+    if isinstance(dtype, pl.Datetime):
+        text = stored.cast(pl.String).str.replace(" ", "T")
+        return cast(text, TIMESTAMP).dt.replace_time_zone(dtype.time_zone).alias(stored.name)
+    return stored.cast(dtype, strict=False)
+
+
+def _contents(rows: pl.DataFrame) -> pl.Series:
+    """Alike for a row from Kafka and from a file, which loses a union's branch and float bits."""
+    return rows.drop("TYPE", strict=False).cast({pl.Float64: pl.Float32}).hash_rows()

@@ -1,0 +1,181 @@
+"""The files that radar-output-restructure writes, in a folder or an object store."""
+
+import codecs
+import gzip
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import fsspec
+import msgspec
+
+from airflow_redcap_etl.core.errors import EtlError, TransientError
+from airflow_redcap_etl.core.urls import without_secrets
+from airflow_redcap_etl.formats.radar.ksql.script import Stream
+from airflow_redcap_etl.formats.radar.settings import RadarSettings
+from airflow_redcap_etl.formats.radar.sources.base import (
+    BACKFILL_SLACK,
+    Message,
+    Part,
+    Piece,
+    Reject,
+    Source,
+)
+from airflow_redcap_etl.formats.radar.sources.flat_csv import UnreadableError, csv_records
+
+BATCH_BYTES = 256 << 20  # as stored
+_DATA_FILE = re.compile(r"(?i)(?!schema-|\.|.*\.corrupted).*\.(json|csv)(\.gz|\.zip)?")
+_HOUR = re.compile(r"[0-9]{8}_[0-9]{2}")
+_VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "updated", "created")
+_FLAGS = {"true": True, "false": False}
+_DAMAGE = (gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+
+
+class _Record(msgspec.Struct, gc=False):
+    value: dict[str, Any] | None
+    key: Any = None
+
+
+class Exports(Source):
+    unit = "files"
+
+    def __init__(self, location: str, settings: RadarSettings) -> None:
+        self._label, self._settings = without_secrets(location), settings
+        options = {k: _FLAGS.get(v.lower(), v) for k, v in settings.source_options.items()}
+        try:
+            self._files, root = fsspec.url_to_fs(location, **options)
+        except (ImportError, ValueError):
+            fix = "Install its fsspec driver: s3fs for s3://, gcsfs for gs:// or adlfs for az://."
+            raise EtlError(f"Nothing here can read {self._label}.", fix) from None
+        self._root: str = root.rstrip("/")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """A file system's own words would name a file, and so a subject."""
+        try:
+            yield
+        except (EtlError, UnreadableError):
+            raise
+        except PermissionError:
+            raise EtlError(f"Access to {self._label} is denied.", "Check the rights.") from None
+        except Exception as error:
+            cause = f"{self._label} could not be read ({type(error).__name__})."
+            raise TransientError(cause, "Check that it can be reached.") from None
+
+    def parts(self, topics: Collection[str]) -> list[Part]:
+        by_folder = {re.sub(r"[^A-Za-z0-9_-]", "", topic): topic for topic in topics}
+        found = []
+        with self._explained():
+            self._files.invalidate_cache()
+            if not self._files.isdir(self._root):
+                raise EtlError(f"There is no folder {self._label}.", "Correct 'source'.")
+            listing = self._files.find(self._root, detail=True, on_error="raise")
+        for path, details in listing.items():
+            name = path.removeprefix(self._root).lstrip("/")
+            if topic := _topic_of(name, by_folder):
+                stamp = next((details[key] for key in _VERSION_KEYS if key in details), "")
+                found.append(Part(topic, name, f"{details['size']} {stamp}", details["size"]))
+        # By the hour, so that each load looks up a narrow span of the table.
+        return sorted(found, key=lambda part: (part.topic, part.name.rpartition("/")[2], part.name))
+
+    def unread(self, part: Part, position: str | None) -> Part | None:
+        return None if position == part.end else part
+
+    def during(self, part: Part, start: datetime | None, end: datetime | None) -> Part | None:
+        with suppress(ValueError, OverflowError):
+            if named := _HOUR.match(part.name.rpartition("/")[2]):
+                hour = datetime.strptime(named[0], "%Y%m%d_%H").replace(tzinfo=UTC)
+                is_early = start and hour + timedelta(hours=1) + BACKFILL_SLACK <= start
+                return None if is_early or (end and hour - BACKFILL_SLACK >= end) else part
+        return part
+
+    def batches(self, parts: Sequence[Part]) -> list[list[Part]]:
+        groups: list[list[Part]] = [[]]
+        size = 0
+        for part in parts:
+            if len(groups[-1]) >= self._settings.files_per_batch or size >= BATCH_BYTES:
+                groups.append([])
+                size = 0
+            groups[-1].append(part)
+            size += part.size
+        return groups
+
+    def backlog(self, parts: Sequence[Part]) -> int:
+        return len({part.name for part in parts})
+
+    def read(self, part: Part, streams: Sequence[Stream]) -> Iterator[Piece]:
+        piece = Piece(part, range(2**62))
+        try:
+            with self._explained():
+                content = self._content(part.name)
+            is_csv = re.search(r"(?i)\.csv(\.\w+)?$", part.name)
+            records = csv_records(content, streams) if is_csv else _json_records(content)
+            for record, weight in records:
+                if piece.is_full:
+                    piece.covers = range(piece.covers.start, record.number)
+                    yield piece
+                    piece = Piece(part, range(record.number, 2**62))
+                piece.weight += weight
+                (piece.rejects if isinstance(record, Reject) else piece.messages).append(record)  # type: ignore[arg-type]
+            piece.position = part.end
+        except UnreadableError as error:  # it keeps no position, so every run tries it again
+            piece.rejects.append(Reject(piece.covers.start, "file", str(error), ""))
+        yield piece
+
+    def _content(self, name: str) -> bytes:
+        megabytes = self._settings.max_file_megabytes
+        most = (megabytes << 20) + 1
+        try:
+            with self._files.open(f"{self._root}/{name}") as file:
+                if name.lower().endswith(".zip"):
+                    archive = zipfile.ZipFile(file)
+                    if len(members := archive.infolist()) != 1:
+                        raise UnreadableError("the archive does not hold exactly one file")
+                    file = archive.open(members[0])
+                elif name.lower().endswith(".gz"):
+                    file = gzip.GzipFile(fileobj=file)
+                content = _at_most(file, most)
+        except FileNotFoundError:  # removed since it was listed
+            return b""
+        except _DAMAGE:
+            raise UnreadableError("the compressed file is damaged or cut short") from None
+        if len(content) == most:
+            raise UnreadableError(f"larger than max_file_megabytes ({megabytes})")
+        if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise UnreadableError("saved as UTF-16, not UTF-8")
+        return content.removeprefix(codecs.BOM_UTF8)
+
+
+def _at_most(file: Any, size: int) -> bytes:
+    """A plain ``read(size)`` would set all that memory aside for the smallest file."""
+    content = io.BytesIO()
+    while block := file.read(min(size - content.tell(), 1 << 16)):
+        content.write(block)
+    return content.getvalue()
+
+
+def _topic_of(name: str, by_folder: dict[str, str]) -> str | None:
+    """From ``project/user/topic/[name/]file``, or from a path that starts above or below that."""
+    *folders, file = name.split("/")
+    if not _DATA_FILE.fullmatch(file) or folders[:1] == ["offsets"]:
+        return None
+    if any(folder.startswith((".", "+tmp")) for folder in folders):
+        return None
+    return next((by_folder[each] for each in folders[2:3] + folders if each in by_folder), None)
+
+
+def _json_records(content: bytes) -> Iterator[tuple[Message | Reject, int]]:
+    decode = msgspec.json.Decoder(_Record).decode
+    for number, line in enumerate(io.BytesIO(content), start=1):
+        try:
+            record = decode(line)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            if text := line.decode(errors="backslashreplace").strip():
+                yield Reject(number, "message", "not JSON with a key and a value", text), len(line)
+        else:
+            yield Message(number, record.key, record.value), len(line)

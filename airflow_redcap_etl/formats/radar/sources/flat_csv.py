@@ -1,0 +1,98 @@
+"""Exported CSV, whose headers such as ``value.answers.0.value`` spell out each record's shape."""
+
+import csv
+import io
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+from airflow_redcap_etl.formats.radar.ksql.script import Stream
+from airflow_redcap_etl.formats.radar.ksql.syntax import Type
+from airflow_redcap_etl.formats.radar.sources.base import Message, Reject
+from airflow_redcap_etl.formats.radar.sources.columns import is_union
+
+MAX_CELL_CHARACTERS = 16 << 20
+_BYTES_PER_NAME = 12  # that JSON would spend
+# As Java writes them. Text that merely reads as a number, such as 007, stays text.
+_INT = re.compile(r"0|-?[1-9][0-9]{0,9}")
+_DOUBLE = re.compile(r"-?(0|[1-9][0-9]{0,6})\.[0-9]+(E-?[0-9]{1,2})?")
+
+Reader = Callable[[list[str]], Any]
+Cells = dict[str, int]  # the rest of a header -> its column
+
+
+class UnreadableError(Exception):
+    """Why a whole file is set aside."""
+
+
+def csv_records(
+    content: bytes, streams: Sequence[Stream]
+) -> Iterator[tuple[Message | Reject, int]]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+    rows = csv.reader(io.TextIOWrapper(io.BytesIO(content), "utf-8", newline=""), strict=True)
+    try:
+        header = tuple(name.strip() for name in next(filter(any, rows), ()))
+        key, value = _readers(header, tuple(streams))
+        for row in filter(any, rows):
+            weight = sum(map(len, row)) + _BYTES_PER_NAME * len(row)
+            if len(row) == len(header):
+                yield Message(rows.line_num, key(row), value(row)), weight
+            else:
+                reason = "not as many cells as the header has"
+                yield Reject(rows.line_num, "message", reason, ",".join(row)), weight
+    except UnicodeError:
+        raise UnreadableError("not UTF-8 text") from None
+    except csv.Error:
+        raise UnreadableError("not well-formed CSV, or cut short within quotes") from None
+
+
+@lru_cache(256)
+def _readers(header: tuple[str, ...], streams: tuple[Stream, ...]) -> tuple[Reader, Reader]:
+    halves = _by_first_name({name: column for column, name in enumerate(header) if name})
+    if header and not halves["value"]:
+        raise UnreadableError("the first line is not comma-separated key.* and value.* names")
+    if len(set(filter(None, header))) < sum(map(bool, header)):
+        raise UnreadableError("two columns have the same name")
+    columns = [column for stream in streams for column in stream.columns]
+    keys = tuple((column.name, column.type) for column in columns if column.is_key)
+    values = tuple((column.name, column.type) for column in columns if not column.is_key)
+    key_type = keys[0][1] if len(keys) == 1 and keys[0][1].fields else Type("STRUCT", fields=keys)
+    return _reader(key_type, halves["key"]), _reader(Type("STRUCT", fields=values), halves["value"])
+
+
+def _by_first_name(cells: Cells) -> dict[str, Cells]:
+    groups: dict[str, Cells] = defaultdict(dict)
+    for path, column in cells.items():
+        first, _, rest = path.partition(".")
+        groups[first][rest] = column
+    return groups
+
+
+def _reader(type: Type, cells: Cells) -> Reader:
+    """Gives what JSON would have given, but for numbers, which are left as text."""
+    if "" in cells:
+        column = cells[""]
+        if is_union(type):
+            return lambda row: _guess_branch(row[column])
+        return lambda row: row[column] or None
+    if type.name == "MAP":  # its keys may hold dots
+        return lambda row: {key: row[column] or None for key, column in cells.items()}
+    groups = _by_first_name(cells)
+    if type.item:
+        places = sorted(filter(str.isdecimal, groups), key=lambda place: (len(place), place))
+        items = [_reader(type.item, groups[place]) for place in places]
+        return lambda row: [item(row) for item in items]
+    types = {name.upper(): each for name, each in type.fields}
+    fields = [(n, _reader(types[n.upper()], c)) for n, c in groups.items() if n.upper() in types]
+    # An empty array or map has no column at all.
+    given = {name.upper() for name in groups}
+    fields += [(n, _reader(t, {})) for n, t in types.items() if t.item and n not in given]
+    return lambda row: {name: read(row) for name, read in fields}
+
+
+def _guess_branch(text: str) -> int | float | str:
+    if _INT.fullmatch(text) and -(2**31) <= int(text) < 2**31:
+        return int(text)
+    return float(text) if _DOUBLE.fullmatch(text) else text

@@ -1,0 +1,217 @@
+"""Kafka topics. Offsets are kept with the rows, so no consumer group is joined or moved."""
+
+import logging
+import re
+import time
+from base64 import b64encode
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from msgspec.structs import replace
+
+from airflow_redcap_etl.core.connections import AIRFLOW_SCHEME
+from airflow_redcap_etl.core.errors import EtlError, TransientError
+from airflow_redcap_etl.core.run import Message as LogMessage
+from airflow_redcap_etl.core.run import Run
+from airflow_redcap_etl.core.urls import connection_id, without_secrets
+from airflow_redcap_etl.formats.radar.job import Job
+from airflow_redcap_etl.formats.radar.ksql.script import Stream
+from airflow_redcap_etl.formats.radar.sources.base import (
+    BACKFILL_SLACK,
+    Message,
+    Part,
+    Piece,
+    Reject,
+    Source,
+)
+from airflow_redcap_etl.formats.radar.sources.registry import Registry, UndecodableError
+
+ANSWER_SECONDS = 20
+SILENCE_SECONDS = 120
+MESSAGES_AT_ONCE = 500
+_JSON_BYTES_PER_BYTE = 4
+_URL = re.compile(r"kafka(s?)://(?:([^:@/]*):([^@]*)@)?([\w.,:\[\]-]+)/?(?:\?(.*))?")
+_DEFAULTS = {
+    "group.id": "redcap-etl",
+    "client.id": "redcap-etl",
+    "queued.max.messages.kbytes": 16_384,
+    "fetch.queue.backoff.ms": 10,  # at its default of 1 s, a small queue would starve us
+    "fetch.wait.max.ms": 50,
+}
+_FIXED = {
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "enable.partition.eof": True,
+    "auto.offset.reset": "earliest",
+}
+_LASTING = re.compile("AUTHENTICATION|AUTHORIZATION|SSL|SASL")
+
+
+def client_options(job: Job, run: Run) -> dict[str, Any]:
+    """librdkafka's, from the URL or the Airflow connection, and then ``source_options``."""
+    if job.source.startswith(AIRFLOW_SCHEME):
+        options = dict(run.connections.service(connection_id(job.source), ("kafka",)).extra)
+    elif url := _URL.fullmatch(job.source):
+        is_secure, user, password, servers, query = url.groups()
+        options = {"bootstrap.servers": servers}
+        if user:
+            login = {"sasl.username": unquote(user), "sasl.password": unquote(password)}
+            options |= {"sasl.mechanism": "PLAIN", **login}
+        transport = "SSL" if is_secure else "PLAINTEXT"
+        options["security.protocol"] = f"SASL_{transport}" if user else transport
+        options |= dict(parse_qsl(query or ""))
+    else:
+        raise EtlError(
+            "'source' is not of the form kafka://user:password@host:port,host:port?option=value.",
+            "Write an '@' in the password as %40.",
+        )
+    return _DEFAULTS | options | job.settings.source_options | _FIXED
+
+
+class Kafka(Source):
+    unit = "messages"
+
+    def __init__(self, job: Job, run: Run) -> None:
+        self._label, self._run = without_secrets(job.source), run
+        options = client_options(job, run)
+        self._trouble: KafkaError | None = None
+        silent = logging.Logger("librdkafka", logging.CRITICAL + 1)
+        try:
+            self._consumer = Consumer(options | {"error_cb": self._note, "logger": silent})
+        except KafkaException as error:  # its words may quote a value, so only names are given
+            named = [name for name in options if re.search(rf"\b{re.escape(name)}\b", str(error))]
+            cause = f"Kafka's client refuses the options for {self._label}."
+            raise EtlError(cause, f"Check {', '.join(named) or 'source_options'}.") from None
+        run.resources.callback(self._consumer.close)
+        self._registry = Registry(job.settings.schema_registry, options.get("ssl.ca.location"), run)
+        if job.settings.schema_registry:
+            self._registry.connect()  # Airflow's connections are looked up from this thread
+
+    def _note(self, error: KafkaError) -> None:
+        """A refused login or certificate comes only this way. The request just times out."""
+        if _LASTING.search(error.name()):
+            self._trouble = error
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as error:
+            self._consumer.poll(0)
+            name = (self._trouble or error.args[0]).name().strip("_")
+            cause = f"Kafka at {self._label} could not be read ({name})."
+            if _LASTING.search(name):
+                raise EtlError(cause, "Check the login, its rights and the certificates.") from None
+            raise TransientError(cause, "Check the brokers' addresses and protocol.") from None
+
+    @cached_property
+    def _cluster(self) -> Any:
+        with self._explained():  # asking for one topic by name could create it
+            return self._consumer.list_topics(timeout=ANSWER_SECONDS)
+
+    def check(self, streams: Sequence[Stream]) -> None:
+        if any("AVRO" in (stream.key_format, stream.value_format) for stream in streams):
+            self._registry.ask("schemas/ids/1")
+
+    def parts(self, topics: Collection[str]) -> list[Part]:
+        found = []
+        for topic in sorted(self._cluster.topics.keys() & topics):
+            for number in sorted(self._cluster.topics[topic].partitions):
+                with self._explained():
+                    place = TopicPartition(topic, number)
+                    low, high = self._consumer.get_watermark_offsets(place, ANSWER_SECONDS)
+                # Offsets mean nothing in another cluster.
+                name = f"{self._cluster.cluster_id}/{topic}/{number}"
+                found.append(Part(topic, name, str(high), high - low))
+        return found
+
+    def unread(self, part: Part, position: str | None) -> Part | None:
+        left = part.size if position is None else int(part.end) - int(position)
+        if left > part.size:
+            text = (
+                f"Kafka deleted {left - part.size} messages of {part.topic} before they were read."
+            )
+            self._run.log(LogMessage(f"{text} Load them from the exported files.", "warning"))
+        elif left >= 0:  # otherwise the topic was made anew
+            return replace(part, size=left) if left else None
+        return part
+
+    def during(self, part: Part, start: datetime | None, end: datetime | None) -> Part | None:
+        """A phone may upload weeks late, so the end of the interval says nothing of offsets."""
+        if start:
+            milliseconds = max(int((start - BACKFILL_SLACK).timestamp() * 1000), 0)
+            with self._explained():
+                asked = [TopicPartition(part.topic, _number(part), milliseconds)]
+                (first,) = self._consumer.offsets_for_times(asked, ANSWER_SECONDS)
+            if 0 <= first.offset < int(part.end):  # not every broker can search by time
+                return replace(part, size=min(part.size, int(part.end) - first.offset))
+        return part if part.size else None
+
+    def batches(self, parts: Sequence[Part]) -> list[list[Part]]:
+        groups: dict[str, list[Part]] = {}
+        for part in parts:
+            groups.setdefault(part.name, []).append(part)
+        return list(groups.values())
+
+    def backlog(self, parts: Sequence[Part]) -> int:
+        return sum(max(part.size for part in group) for group in self.batches(parts))
+
+    def read(self, part: Part, streams: Sequence[Stream]) -> Iterator[Piece]:
+        end = int(part.end)
+        has_key = any(column.is_key for stream in streams for column in stream.columns)
+        key = self._registry.decoder(streams[0].key_format if has_key else "NONE")
+        value = self._registry.decoder(streams[0].value_format)
+        piece = Piece(part, range(end - part.size, end), partition=_number(part))
+        for record in self._records(part):
+            offset, raw_key, raw = record.offset(), record.key(), record.value()
+            if piece.is_full:
+                piece.covers, piece.position = range(piece.covers.start, offset), str(offset)
+                yield piece
+                piece = Piece(part, range(offset, end), partition=piece.partition)
+            if raw is None:  # a tombstone, which streams pass over
+                continue
+            piece.weight += len(raw) * _JSON_BYTES_PER_BYTE
+            try:
+                message = Message(
+                    offset, key(raw_key) if raw_key else None, value(raw), _time(record)
+                )
+                piece.messages.append(message)
+            except UndecodableError as error:
+                kept = " ".join(b64encode(each or b"").decode() for each in (raw_key, raw))
+                piece.rejects.append(Reject(offset, "message", str(error), kept))
+        piece.position = part.end
+        yield piece
+
+    def _records(self, part: Part) -> Iterator[Any]:
+        end, heard_at = int(part.end), time.monotonic()
+        with self._explained():
+            self._consumer.assign([TopicPartition(part.topic, _number(part), end - part.size)])
+            while part.size:
+                if records := self._consumer.consume(MESSAGES_AT_ONCE, 0.05):
+                    for record in records:
+                        error, offset = record.error(), record.offset() or 0
+                        if error and error.code() != KafkaError._PARTITION_EOF:
+                            raise KafkaException(error)
+                        # Compaction and transactions leave gaps, so the last offset may not come.
+                        if error or offset >= end:
+                            return
+                        yield record
+                        if offset == end - 1:
+                            return
+                    heard_at = time.monotonic()
+                elif time.monotonic() - heard_at > SILENCE_SECONDS:
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+
+
+def _number(part: Part) -> int:
+    return int(part.name.rpartition("/")[2])
+
+
+def _time(record: Any) -> int | None:
+    kind, milliseconds = record.timestamp()
+    return int(milliseconds) if kind else None

@@ -1,0 +1,122 @@
+"""Kafka's bytes as values. Avro names its schema by an id in Confluent's schema registry."""
+
+import io
+import json
+import ssl
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote
+
+import fastavro
+import httpx
+import msgspec
+
+from airflow_redcap_etl.core.connections import AIRFLOW_SCHEME
+from airflow_redcap_etl.core.errors import EtlError, TransientError
+from airflow_redcap_etl.core.run import Run
+from airflow_redcap_etl.core.urls import connection_id, without_secrets
+
+TIMEOUT_SECONDS = 30
+HEADER_BYTES = 5  # a zero, then the schema's id
+UNKNOWN_SCHEMA = 40403  # the registry's own error code; a bare 404 means a wrong address
+
+
+class UndecodableError(Exception):
+    """Why one message is set aside."""
+
+
+class Registry:
+    def __init__(self, address: str | None, ca_file: str | None, run: Run) -> None:
+        self._address, self._ca_file, self._run = address, ca_file, run
+        self._schemas: dict[bytes, Any] = {}
+
+    def connect(self) -> httpx.Client:
+        return self._run.resources.once(self, self._new_client)
+
+    def _new_client(self) -> httpx.Client:
+        if not (url := self._address):
+            raise EtlError("Avro topics need a schema registry.", "Set 'schema_registry'.")
+        login = None
+        if url.startswith(AIRFLOW_SCHEME):
+            service = self._run.connections.service(connection_id(url), ("http", "https"))
+            url, login = service.url, (service.user, service.password) if service.user else None
+        if not url.startswith(("http://", "https://")):
+            raise EtlError("'schema_registry' is not a URL.", "Start it with https:// or http://.")
+        trust = ssl.create_default_context()
+        if self._ca_file:
+            trust.load_verify_locations(self._ca_file)
+        try:
+            given = httpx.URL(url)
+        except httpx.InvalidURL:
+            raise EtlError("'schema_registry' is not a valid URL.", "Correct it.") from None
+        client = httpx.Client(
+            base_url=without_secrets(url),  # httpx logs it
+            auth=login or ((given.username, given.password) if given.username else None),
+            verify=trust,
+            timeout=TIMEOUT_SECONDS,
+        )
+        return self._run.resources.enter_context(client)
+
+    def ask(self, path: str) -> Any:
+        """None if there is no such schema. Any other trouble is not a message's fault."""
+        client = self.connect()
+        name = f"The schema registry at {client.base_url}"
+        try:
+            reply = client.get(path)
+        except httpx.HTTPError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                fix = "Name its authority in ssl.ca.location, under source_options."
+                raise EtlError(f"{name} has a certificate that is not trusted.", fix) from None
+            raise TransientError(f"{name} cannot be reached ({type(error).__name__}).") from None
+        if reply.is_server_error or reply.status_code == httpx.codes.TOO_MANY_REQUESTS:
+            raise TransientError(f"{name} answered HTTP {reply.status_code}.")
+        try:
+            answer = reply.json()
+        except ValueError:
+            answer = None
+        if reply.is_success and answer is not None:
+            return answer
+        if isinstance(answer, dict) and answer.get("error_code") == UNKNOWN_SCHEMA:
+            return None
+        cause = f"{name} gave no schema (HTTP {reply.status_code})."
+        raise EtlError(cause, "Check its address, user and password.")
+
+    def decoder(self, format: str) -> Callable[[bytes], Any]:
+        decoders: dict[str, Callable[[bytes], Any]] = {
+            "AVRO": self._avro,
+            "JSON": _json,
+            "JSON_SR": lambda data: _json(data[HEADER_BYTES:]),
+            "KAFKA": bytes,
+            "NONE": lambda data: None,
+        }
+        return decoders[format]
+
+    def _avro(self, data: bytes) -> Any:
+        header = data[:HEADER_BYTES]
+        if len(header) < HEADER_BYTES or header[0]:
+            raise UndecodableError("not Avro with a schema id")
+        if header not in self._schemas:
+            found = self.ask(f"schemas/ids/{int.from_bytes(header)}")
+            self._schemas[header] = found and self._parsed(found, {})
+        if not (schema := self._schemas[header]):
+            raise UndecodableError("the registry has no Avro schema with its id")
+        try:
+            return fastavro.schemaless_reader(io.BytesIO(data[HEADER_BYTES:]), schema)
+        except Exception:  # of many kinds, from wherever the bytes stop making sense
+            raise UndecodableError("not what its Avro schema describes") from None
+
+    def _parsed(self, found: Any, named: dict[str, Any]) -> Any:
+        if found.get("schemaType", "AVRO") != "AVRO":
+            return None
+        for used in found.get("references", ()):
+            if used["name"] not in named:
+                path = f"subjects/{quote(used['subject'], safe='')}/versions/{used['version']}"
+                self._parsed(self.ask(path), named)
+        return fastavro.parse_schema(json.loads(found["schema"]), named)
+
+
+def _json(data: bytes) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        raise UndecodableError("not JSON") from None
