@@ -1,4 +1,4 @@
-"""Runs a process in this interpreter, one step after another."""
+"""Runs a process in this interpreter, without Airflow."""
 
 import signal
 import threading
@@ -7,26 +7,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
-from fnmatch import fnmatchcase
-
-from tenacity import (
-    RetryCallState,
-    Retrying,
-    retry_if_exception_type,
-    stop_after_attempt,
-    wait_exponential,
-)
 
 from airflow_redcap_etl.alerts import announce, report_of, wants_alerts
 from airflow_redcap_etl.core.connections import Connections
-from airflow_redcap_etl.core.errors import BusyError, EtlError, TransientError, explain
+from airflow_redcap_etl.core.errors import EtlError, explain
+from airflow_redcap_etl.core.execution import persist, run_tree
 from airflow_redcap_etl.core.process import MappedStep, Process, Step
 from airflow_redcap_etl.core.run import Message, Resources, Result, Run, RunOptions, utc_now
+from airflow_redcap_etl.core.tree import Group, chosen_steps
 
 OnLog = Callable[[Message], None]
 OnProgress = Callable[[str, float], object]  # a step's id, and the share of it that is done
-POLL_SECONDS = 1
-_BACK_OFF = wait_exponential(multiplier=0.5, max=10)
 
 
 class OptionError(EtlError):
@@ -106,20 +97,10 @@ def _check_options(process: Process, options: RunOptions) -> None:
 
 
 def _select(process: Process, globs: tuple[str, ...]) -> list[Step]:
-    """The steps or groups that match, and those that no run can do without."""
-    if not globs:
-        return list(process.steps)
-    chosen = {step.id for step in process.steps if step.may_wait or step.is_final}
-    for glob in globs:
-        matching = [
-            step
-            for step in process.steps
-            if fnmatchcase(step.id, glob) or fnmatchcase(step.id, glob + ".*")
-        ]
-        if not matching:
-            raise OptionError(f"No step matches '{glob}'.", "The plan command lists them.")
-        chosen |= {step.id for step in matching}
-        chosen |= {step.planned_by for step in matching if isinstance(step, MappedStep)}
+    try:
+        chosen = chosen_steps(process, globs)
+    except EtlError as error:
+        raise OptionError(str(error)) from None
     return [step for step in process.steps if step.id in chosen]
 
 
@@ -134,16 +115,22 @@ class _Execution:
         self, process: Process, run: Run, result: RunResult, on_progress: OnProgress | None
     ) -> None:
         self.settings, self.result, self.on_progress = process.settings, result, on_progress
+        self.tree = process.tree
         self.unmapped: dict[str, Result] = {}
         self.run = replace(run, results=self.unmapped)
 
     def execute(self, steps: list[Step]) -> None:
         errors: list[str] = []
-        for is_final in (False, True):
+        chosen = {step.id for step in steps}
+        work = self.tree or Group(id="", members=tuple(s for s in steps if not s.is_final))
+
+        def run_step(step: Step, run: Run) -> None:
+            if step.id in chosen:
+                self._step(step, run)
+
+        for node in (work, *(step for step in steps if step.is_final)):
             try:
-                for step in steps:
-                    if step.is_final == is_final:
-                        self._step(step)
+                run_tree(node, self.run, run_step)
             except (Exception, KeyboardInterrupt) as error:
                 stopped = isinstance(error, KeyboardInterrupt)
                 errors.append("The run was interrupted." if stopped else explain(error))
@@ -154,12 +141,12 @@ class _Execution:
             if not all(line in said for line in text.splitlines()):
                 self.run.log(Message(text, "error"))
 
-    def _step(self, step: Step) -> None:
+    def _step(self, step: Step, run: Run) -> None:
         batches: list[int | None] = [None]
         if isinstance(step, MappedStep) and not self.run.options.dry_run:
             batches = list(step.batches(self.unmapped[step.planned_by]))
         for index, batch in enumerate(batches):
-            run = replace(self.run, batch=batch, failed=not self.result.succeeded)
+            run = replace(run, batch=batch, failed=not self.result.succeeded)
             result = self._with_retries(step, run, index, len(batches))
             self.result.results[step.id if batch is None else f"{step.id}[{batch}]"] = result
             if not isinstance(step, MappedStep):
@@ -169,35 +156,17 @@ class _Execution:
 
     def _with_retries(self, step: Step, run: Run, index: int, count: int) -> Result:
         def progress(done: int, total: int) -> None:
+            run.progress(done, total)
             if self.on_progress:
                 self.on_progress(step.id, (index + done / max(total, 1)) / count)
 
-        def announce(state: RetryCallState) -> None:
-            retry = f"{state.attempt_number} of {self.settings.retries}"
-            cause = state.outcome and state.outcome.exception()
-            run.log(Message(f"Retrying '{step.id}' ({retry}): {cause}", "warning"))
+        def once() -> Result:
+            watched = replace(run, progress=progress)
+            with _time_limit(step, watched, self.settings.timeout) as timed:
+                return step.run(timed)
 
         progress(0, 1)
-        retrying = Retrying(
-            retry=retry_if_exception_type(TransientError),
-            stop=stop_after_attempt(1 + (self.settings.retries if step.retryable else 0)),
-            wait=_BACK_OFF,
-            before_sleep=announce,
-            reraise=True,
-        )
-        return retrying(self._in_turn, step, replace(run, progress=progress))
-
-    def _in_turn(self, step: Step, run: Run) -> Result:
-        has_waited = False
-        while True:
-            try:
-                with _time_limit(step, run, self.settings.timeout) as timed:
-                    return step.run(timed)
-            except BusyError as busy:
-                if not has_waited:
-                    run.log(Message(f"Waiting: {busy}"))
-                has_waited = True
-                time.sleep(POLL_SECONDS)
+        return persist(step, run, self.settings.retries, once)
 
 
 @contextmanager
@@ -240,6 +209,6 @@ def _time_limit(step: Step, run: Run, limit: timedelta | None) -> Iterator[Run]:
             return
         previous = signal.setitimer(signal.ITIMER_REAL, seconds)
         try:
-            yield run
+            yield replace(run, progress=progress)  # a subtree may outlive the alarm
         finally:
             signal.setitimer(signal.ITIMER_REAL, *previous)

@@ -78,7 +78,7 @@ def _compile_all(
             settings = config.settings(format, given)
             if settings.enabled:
                 always_kept.add(path)
-            if settings.enabled is not False:
+            if format.is_enabled(path, settings) if settings.enabled is None else settings.enabled:
                 process = config.compile(format, settings)
                 processes.append(process)
         except ConfigError as error:

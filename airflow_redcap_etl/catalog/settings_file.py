@@ -1,22 +1,17 @@
 """``redcap-etl.yaml``: its layout, and which of its entries apply to a config."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import yaml
-
-from airflow_redcap_etl.core.errors import ConfigError, Problem, raise_on_errors, suggestion
-from airflow_redcap_etl.files import read_text
+from airflow_redcap_etl.core.errors import Problem, raise_on_errors, suggestion
+from airflow_redcap_etl.yaml_files import YamlMap, not_a_map, read_map
 
 FILE_NAME = "redcap-etl.yaml"
-MAX_DEPTH = 16
-MAX_VALUES = 100_000  # with every alias expanded
-_Loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+_SECTIONS = ("defaults", "processes")
 
 
 @dataclass(frozen=True)
@@ -76,100 +71,27 @@ def _matches(glob: tuple[str, ...], parts: tuple[str, ...]) -> bool:
 
 
 def read_settings_file(path: Path) -> SettingsFile:
-    text = read_text(path)
-    try:
-        _check_size(text, path)
-        root = yaml.compose(text, _Loader)
-        return _Reader(path).read(root)
-    except yaml.YAMLError as error:  # its own text would quote the line, passwords and all
-        mark = getattr(error, "problem_mark", None)
-        cause = f"The YAML is not valid: {getattr(error, 'problem', 'it has a control character')}."
-        fix = "Indent with spaces, and quote text that starts with *, @ or { or holds ': '."
-        raise ConfigError(Problem(cause, fix, path, mark and mark.line + 1)) from None
+    problems: list[Problem] = []
 
+    def section(parent: YamlMap, name: str) -> YamlMap:
+        if isinstance(found := parent.get(name), YamlMap):
+            return found
+        if found is not None:
+            problems.append(not_a_map(path, parent.lines[name]))
+        return YamlMap(path)
 
-def _check_size(text: str, path: Path) -> None:
-    """Refuse deep nesting and runaway aliases before anything is built."""
-    total = 0
-    sizes: dict[str | None, int] = {}
-    opened: list[tuple[str | None, int]] = []
-    for event in yaml.parse(text, _Loader):
-        if isinstance(event, yaml.AliasEvent):
-            total += sizes.get(event.anchor, 1)
-        elif isinstance(event, yaml.ScalarEvent):
-            total += 1
-        elif isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, total))
-            sizes[event.anchor] = MAX_VALUES  # an alias to it from within would never end
-            total += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = total - before
-        if total > MAX_VALUES or len(opened) > MAX_DEPTH:
-            cause = f"The YAML is over the limit of {MAX_DEPTH} levels or {MAX_VALUES} values."
-            line = event.start_mark.line + 1 if event.start_mark else None
-            raise ConfigError(Problem(cause, "Use less nesting and fewer aliases.", path, line))
+    def settings(parent: YamlMap, name: str) -> dict[str, Setting]:
+        found = section(parent, name)
+        return {key: Setting(key, value, path, found.lines[key]) for key, value in found.items()}
 
-
-class _Reader:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.problems: list[Problem] = []
-
-    def read(self, root: yaml.Node | None) -> SettingsFile:
-        defaults, globs = [], []
-        for name, line, node in self._items(root):
-            if name == "defaults":
-                defaults.append(Entry(self._settings(node)))
-            elif name == "processes":
-                for glob, line, settings in self._items(node):
-                    parts = PurePosixPath(re.sub(r"(\*\*/)+", "**/", glob)).parts
-                    globs.append(Entry(self._settings(settings), glob, line, parts))
-            else:
-                fix = suggestion(name, ("defaults", "processes")) or "Put it under 'defaults'."
-                self.problems.append(
-                    Problem("There is no such section.", fix, self.path, line, name)
-                )
-        raise_on_errors(self.problems)
-        return SettingsFile(self.path, (*defaults, *globs))
-
-    def _items(self, node: yaml.Node | None) -> Iterator[tuple[str, int, yaml.Node]]:
-        if node is None or node.tag.endswith(":null"):
-            return
-        if not isinstance(node, yaml.MappingNode):
-            self._refuse(node, "This is not a map.", "Write 'name: value', with the space.")
-            return
-        own: dict[str, tuple[str, int, yaml.Node]] = {}
-        for key, value in node.value:
-            if key.tag.endswith(":merge"):
-                for merged in (
-                    value.value[::-1] if isinstance(value, yaml.SequenceNode) else [value]
-                ):
-                    yield from self._items(merged)
-            elif not isinstance(key, yaml.ScalarNode):
-                self._refuse(key, "This name is a list or a map.", "Put it in quotes.")
-            elif key.value in own:
-                self._refuse(key, f"'{key.value}' is given twice.", "Join the two, or remove one.")
-            else:
-                own[key.value] = (key.value, key.start_mark.line + 1, value)
-        yield from own.values()
-
-    def _refuse(self, node: yaml.Node, cause: str, fix: str) -> None:
-        self.problems.append(Problem(cause, fix, self.path, node.start_mark.line + 1))
-
-    def _settings(self, node: yaml.Node) -> dict[str, Setting]:
-        return {
-            name: Setting(name, self._plain(value), self.path, line)
-            for name, line, value in self._items(node)
-        }
-
-    def _plain(self, node: yaml.Node) -> Any:
-        if node.tag.startswith("!"):
-            self._refuse(
-                node, "YAML would drop the word that starts with '!'.", "Put it in quotes."
-            )
-        if isinstance(node, yaml.MappingNode):
-            return {name: self._plain(value) for name, _, value in self._items(node)}
-        if isinstance(node, yaml.SequenceNode):
-            return [self._plain(item) for item in node.value]
-        return None if node.tag.endswith(":null") else node.value
+    root = read_map(path)
+    entries = [Entry(settings(root, "defaults"))]
+    processes = section(root, "processes")
+    for glob, line in processes.lines.items():
+        parts = PurePosixPath(re.sub(r"(\*\*/)+", "**/", glob)).parts
+        entries.append(Entry(settings(processes, glob), glob, line, parts))
+    for name in root.keys() - _SECTIONS:
+        fix = suggestion(name, _SECTIONS) or "Put it under 'defaults'."
+        problems.append(root.problem(name, "There is no such section.", fix))
+    raise_on_errors(sorted(problems, key=lambda problem: problem.line or 0))
+    return SettingsFile(path, tuple(entries))

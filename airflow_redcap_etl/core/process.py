@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from airflow_redcap_etl.core.description import Description, InlineSecret
 from airflow_redcap_etl.core.errors import EtlError, Problem
@@ -14,6 +14,16 @@ from airflow_redcap_etl.core.run import Result, Run
 from airflow_redcap_etl.core.settings import Settings
 from airflow_redcap_etl.core.status import Status
 
+if TYPE_CHECKING:
+    from airflow_redcap_etl.core.tree import Group
+
+
+class RetryPolicy(NamedTuple):
+    """A config's own wish to try again, whatever the error. It wins over the settings."""
+
+    retries: int
+    delay: timedelta
+
 
 @dataclass(frozen=True, kw_only=True)
 class Step(ABC):
@@ -21,6 +31,8 @@ class Step(ABC):
 
     id: str
     after: tuple[str, ...] = ()
+    behind: tuple[str, ...] = ()  # steps that must have ended, well or badly
+    retry_policy: RetryPolicy | None = None
 
     kind: ClassVar[str]
     retryable: ClassVar[bool] = True
@@ -30,6 +42,9 @@ class Step(ABC):
     @abstractmethod
     def run(self, run: Run) -> Result:
         """Do the work. The final step's ``rows``, a count per table, is the run's summary."""
+
+    def forget(self, run: Run) -> None:  # noqa: B027
+        """Its group is starting over, so the step no longer counts as done."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +69,9 @@ class Process:
     steps: tuple[Step, ...] = field(repr=False)  # each after those it depends on
     includes: tuple[Path, ...] = ()  # configs that are part of this one
     warnings: tuple[Problem, ...] = ()
+    # All steps but the final one, where they do not simply follow one another.
+    tree: "Group | None" = field(default=None, repr=False)
+    quartz_cron: str | None = None  # the config's own schedule; the settings' wins
 
     format: ClassVar[str]
     options: ClassVar[tuple[str, ...]] = ()  # the fields of RunOptions that it honours
@@ -88,6 +106,10 @@ class Process:
     def status(self, run: Run) -> list[Status]:
         """What each destination has stored about this process."""
         raise self._unsupported("status")
+
+    def lag(self, run: Run) -> dict[str, str]:
+        """What each part of the source holds that is not loaded yet, where it can tell."""
+        return {}
 
     def set_cutoff(self, run: Run, cutoff: datetime) -> None:
         raise self._unsupported("state set")

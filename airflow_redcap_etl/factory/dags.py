@@ -26,8 +26,8 @@ def process_dag(process: Process, default_args: dict[str, Any]) -> DAG:
         dag = DAG(
             process.id,
             description=f"Runs {process.path.name}",
-            doc_md=dag_docs(process, settings.schedule),
-            schedule=_schedule(settings),
+            doc_md=dag_docs(process, settings.schedule or process.quartz_cron),
+            schedule=_schedule(process),
             start_date=_start_date(settings),
             catchup=False,
             max_active_runs=1,
@@ -65,7 +65,12 @@ def stand_in_dag(config: Path, error: ConfigError, default_args: dict[str, Any])
     return dag
 
 
-def _schedule(settings: Settings) -> CronDataIntervalTimetable | str | None:
+def _schedule(process: Process) -> Any:
+    settings = process.settings
+    if process.quartz_cron and not settings.schedule:
+        from airflow_redcap_etl.plugin.timetable import QuartzTimetable  # loads Airflow's core
+
+        return QuartzTimetable(process.quartz_cron, settings.timezone)
     if settings.schedule in (None, "@once"):
         return settings.schedule
     # A bare cron string gives every run an empty interval, and so nothing to backfill.

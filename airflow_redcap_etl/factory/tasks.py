@@ -9,6 +9,7 @@ from airflow.sdk import DAG, TaskGroup
 from airflow_redcap_etl import catalog
 from airflow_redcap_etl.core.process import MappedStep, Process, Step
 from airflow_redcap_etl.core.settings import Settings
+from airflow_redcap_etl.core.tree import last_steps
 from airflow_redcap_etl.factory.assets import asset_of
 from airflow_redcap_etl.operators.dag_run import task_name
 from airflow_redcap_etl.operators.form import trigger_form
@@ -50,11 +51,12 @@ def add_tasks(process: Process, group: TaskGroup) -> None:
             "config": str(process.path),
             "step_id": step.id,
         }
+        arguments |= _trigger_rule(process, step)
         if isinstance(step, MappedStep):
             first, last = _mapped_tasks(step, name, arguments)
         else:
             first = last = StepOperator(task_id=name, **arguments | _retries(step))
-        first.set_upstream([tasks[each] for each in _upstream(step, list(tasks))])
+        first.set_upstream([tasks[each] for each in _upstream(process, step, list(tasks))])
         if step.is_final:
             last.add_outlets([asset_of(process.id)])
             last.as_teardown(on_failure_fail_dagrun=True)
@@ -75,7 +77,17 @@ def _arguments_from(settings: Settings, default_args: dict[str, Any]) -> dict[st
 
 
 def _retries(step: Step) -> dict[str, Any]:
+    if policy := step.retry_policy:
+        return {"retries": policy.retries, "retry_delay": policy.delay}
     return {} if step.retryable else {"retries": 0}
+
+
+def _trigger_rule(process: Process, step: Step) -> dict[str, Any]:
+    """Looser than the step asks for, where no rule fits. The operator sees to the rest."""
+    if step.behind:
+        return {"trigger_rule": "all_done"}
+    passes_skipped = "only" in process.options and step.after and not step.is_final
+    return {"trigger_rule": "none_failed"} if passes_skipped else {}
 
 
 def _group_at(path: str, groups: dict[str, TaskGroup]) -> TaskGroup:
@@ -98,10 +110,10 @@ def _mapped_tasks(step: MappedStep, name: str, arguments: dict[str, Any]) -> tup
     return plan, batches
 
 
-def _upstream(step: Step, earlier: list[str]) -> list[str]:
+def _upstream(process: Process, step: Step, earlier: list[str]) -> list[str]:
     if step.is_final:
         # One failure ends all that follows it at once, while other batches may still be writing.
-        return earlier
+        return list(last_steps(process.tree)) if process.tree else earlier
     planner = [step.planned_by] if isinstance(step, MappedStep) else []
     # The first step names the run for all the others.
-    return list(dict.fromkeys([*step.after, *planner])) or earlier[:1]
+    return list(dict.fromkeys([*step.after, *step.behind, *planner])) or earlier[:1]

@@ -60,6 +60,11 @@ class OtherSteps(Mapping[str, Result]):
             if name in tasks or re.sub(r"_\d+$", "", name) in mapped
         } - {"removed"}  # batches of a plan since replaced
 
+    def state_of(self, step_id: str) -> str | None:
+        """Of an unmapped step's task."""
+        task = self._unmapped.get(step_id)
+        return self._states_in_run.get(task) if task else None
+
     def agree_on_run_id(self) -> str:
         """The id that the tasks still standing have used. With all cleared, the run starts over.
 

@@ -20,6 +20,7 @@ from airflow_redcap_etl import catalog
 from airflow_redcap_etl.core.errors import BusyError, EtlError, TransientError, explain, suggestion
 from airflow_redcap_etl.core.process import MappedStep, Process, Step
 from airflow_redcap_etl.core.run import Message, Resources, Run, RunOptions, utc_now
+from airflow_redcap_etl.core.tree import chosen_steps
 from airflow_redcap_etl.hooks.connections import AirflowConnections
 from airflow_redcap_etl.operators.dag_run import OtherSteps, task_name
 from airflow_redcap_etl.operators.ending import run_final_step
@@ -65,7 +66,7 @@ class StepOperator(BaseOperator):
             process = catalog.load_process(Path(self.config))
             step = self._step_of(process)
             return self._work(process, step, context)
-        except AirflowSkipException:
+        except (AirflowSkipException, AirflowFailException):
             raise
         except AirflowTaskTimeout as timeout:
             raise timeout from None  # it may have interrupted the handling of another error
@@ -80,14 +81,16 @@ class StepOperator(BaseOperator):
         states = others.states() if step.is_final else set()
         if states == {"skipped"}:
             raise AirflowSkipException("Every other step was skipped.")
-        failed = bool(states - {"success"})
+        options = run_options(process, context)
+        _require_its_turn(process, step, others, options)
+        failed = bool(states - ({"success", "skipped"} if options.only else {"success"}))
         with Resources() as resources:
             run = Run(
                 id=others.agree_on_run_id(),
                 trigger=context["dag_run"].run_type.value,
                 connections=AirflowConnections(),
                 resources=resources,
-                options=run_options(process, context),
+                options=options,
                 log=self._log_message,
                 progress=self._log_progress,
                 results=others,
@@ -133,7 +136,7 @@ class StepOperator(BaseOperator):
         else:
             self.log.error("%s\n%s", text, "".join(traceback.format_tb(error.__traceback__)))
             may_pass = True
-        if may_pass and (step is None or step.retryable):
+        if (step and step.retry_policy) or (may_pass and (step is None or step.retryable)):
             return AirflowException(text)
         return AirflowFailException(text)
 
@@ -147,6 +150,21 @@ class StepOperator(BaseOperator):
             self.log.info("Done %d of %d.", done, total)
 
 
+def _require_its_turn(
+    process: Process, step: Step, others: OtherSteps, options: RunOptions
+) -> None:
+    """What trigger rules cannot say."""
+    if step.is_final:
+        return
+    if step.id not in chosen_steps(process, options.only):
+        raise AirflowSkipException("This step is not among those that 'only' names.")
+    if others.state_of(process.steps[0].id) == "skipped":
+        raise AirflowSkipException("The first step was skipped.")
+    for needed in step.after if step.behind else ():
+        if others.state_of(needed) in ("failed", "upstream_failed"):
+            raise AirflowFailException(f"This step was not run, as '{needed}' did not succeed.")
+
+
 class PlanBatchesOperator(StepOperator):
     """Lists a mapped step's batches.
 
@@ -155,10 +173,12 @@ class PlanBatchesOperator(StepOperator):
 
     def _work(self, process: Process, step: Step, context: Context) -> list[dict[str, Any]]:
         assert isinstance(step, MappedStep)
-        if run_options(process, context).dry_run:
-            return [ALL_BATCHES]
         prefix = self.task_id.removesuffix(task_name(step.id) + PLAN_SUFFIX)
-        planned = OtherSteps(context, process, step, prefix).get(step.planned_by)
+        others, options = OtherSteps(context, process, step, prefix), run_options(process, context)
+        _require_its_turn(process, step, others, options)
+        if options.dry_run:
+            return [ALL_BATCHES]
+        planned = others.get(step.planned_by)
         if planned is None:
             raise EtlError(
                 f"'{step.planned_by}' has left no plan for '{step.id}'.",

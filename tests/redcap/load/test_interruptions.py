@@ -118,7 +118,7 @@ def drop_connections(database):
 def test_a_dropped_connection_is_survived(
     study, new_database, configure, monkeypatch, kind, incremental
 ):
-    monkeypatch.setattr("airflow_redcap_etl.runner._BACK_OFF", lambda state: 0)
+    monkeypatch.setattr("airflow_redcap_etl.core.execution._BACK_OFF", lambda state: 0)
     database = new_database(kind)
     config = configure(
         study, database, batch_size=2, settings=SETTINGS | {"incremental": incremental}

@@ -12,7 +12,7 @@ from tests.support.redcap import Reply
 
 @pytest.fixture(autouse=True)
 def quick_polling(monkeypatch):
-    monkeypatch.setattr("airflow_redcap_etl.runner.POLL_SECONDS", 0.1)
+    monkeypatch.setattr("airflow_redcap_etl.core.execution.POLL_SECONDS", 0.1)
 
 
 class Pause:

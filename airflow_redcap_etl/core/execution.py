@@ -1,0 +1,109 @@
+"""Runs a tree of steps in this interpreter: in order or side by side, waiting and retrying."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_exception_type,
+    stop_after_attempt,
+    wait_exponential,
+    wait_fixed,
+)
+
+from airflow_redcap_etl.core.background import in_background
+from airflow_redcap_etl.core.errors import BusyError, EtlError, TransientError, explain
+from airflow_redcap_etl.core.process import RetryPolicy, Step
+from airflow_redcap_etl.core.run import Message, Result, Run
+from airflow_redcap_etl.core.tree import Group, Node, steps_in
+
+POLL_SECONDS = 1
+_BACK_OFF = wait_exponential(multiplier=0.5, max=10)
+RunStep = Callable[[Step, Run], object]
+
+
+def run_tree(node: Node, run: Run, run_step: RunStep) -> None:
+    if isinstance(node, Step):
+        run_step(node, run)
+        return
+    for attempt in _retrying(node.id, run, node.retry_policy, retries=0):
+        with attempt:
+            if attempt.retry_state.attempt_number > 1:
+                for step in steps_in(node):
+                    step.forget(run)
+            if node.attempts_all:
+                _attempt_all(node, run, run_step)
+            else:
+                for member in node.members:
+                    run_tree(member, run, run_step)
+
+
+def _attempt_all(group: Group, run: Run, run_step: RunStep) -> None:
+    waiting = deque(group.members)
+    errors: list[Exception] = []
+    abandoned, picking = threading.Event(), threading.Lock()
+
+    def progress(done: int, total: int) -> None:
+        if abandoned.is_set():  # signals reach the main thread only
+            raise KeyboardInterrupt
+        run.progress(done, total)
+
+    def next_member() -> "Node | None":
+        with picking:
+            return waiting.popleft() if waiting and not abandoned.is_set() else None
+
+    def work() -> None:
+        while member := next_member():
+            try:
+                run_tree(member, replace(run, progress=progress), run_step)
+            except Exception as error:
+                errors.append(error)
+
+    try:
+        others = [in_background(work) for _ in range(min(group.max_parallel, len(waiting)) - 1)]
+        work()
+        for other in others:
+            other.result()
+    finally:
+        abandoned.set()
+    if errors:
+        raise errors[0] if len(errors) == 1 else EtlError("\n".join(map(explain, errors)))
+
+
+def persist(step: Step, run: Run, retries: int, once: Callable[[], Result]) -> Result:
+    """Try a step until its turn comes, and then as often as its policy or ``retries`` allows."""
+
+    def in_turn() -> Result:
+        has_waited = False
+        while True:
+            try:
+                return once()
+            except BusyError as busy:
+                if not has_waited:
+                    run.log(Message(f"Waiting: {busy}"))
+                has_waited = True
+                time.sleep(POLL_SECONDS)
+
+    return _retrying(step.id, run, step.retry_policy, retries if step.retryable else 0)(in_turn)
+
+
+def _retrying(name: str, run: Run, policy: RetryPolicy | None, retries: int) -> Retrying:
+    most = policy.retries if policy else retries
+
+    def announce(state: RetryCallState) -> None:
+        error = state.outcome and state.outcome.exception()
+        assert error
+        retry = f"{state.attempt_number} of {most}"
+        run.log(Message(f"Retrying '{name}' ({retry}): {explain(error)}", "warning"))
+
+    return Retrying(
+        retry=retry_if_exception_type(Exception if policy else TransientError),
+        stop=stop_after_attempt(1 + most),
+        wait=wait_fixed(policy.delay) if policy else _BACK_OFF,
+        before_sleep=announce,
+        reraise=True,
+    )
