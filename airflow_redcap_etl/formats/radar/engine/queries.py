@@ -119,7 +119,7 @@ def _conformed(frame: pl.DataFrame, hop: Hop) -> pl.DataFrame:
     """Columns go by name, never by position. One that the select leaves out is NULL."""
     place, target = hop.select.place, hop.target
     wanted = {column.name: dtype_of(column.type) for column in target.columns} | CARRIED
-    for given in frame:
+    for given in frame.drop(CARRIED):
         if given.name not in wanted:
             fix = suggestion(given.name, wanted) or "Give it one of that stream's names, with AS."
             raise place.error(f"{target.name} has no column {given.name}.", fix)

@@ -22,6 +22,7 @@ SCALARS: dict[str, pl.DataType] = {
     "TIME": pl.Time(),
     "NULL": pl.Null(),
 }
+_NAMES = {dtype: name for name, dtype in SCALARS.items()}
 NUMBERS = ("INT", "BIGINT", "DOUBLE")  # each holds those before it
 
 
@@ -45,7 +46,7 @@ def kind_of(dtype: pl.DataType) -> str:
         return "MAP" if is_map else "ARRAY"
     if isinstance(dtype, pl.Struct):
         return "STRUCT"
-    return next(name for name, known in SCALARS.items() if known == dtype)
+    return _NAMES[dtype]
 
 
 def item_type(dtype: pl.DataType) -> pl.DataType:
@@ -89,7 +90,7 @@ def regrouped(items: pl.Series, lengths: pl.Series) -> pl.Series:
     if items.is_empty():
         lists = pl.Series([[]], dtype=pl.List(items.dtype)).new_from_index(0, len(lengths))
     else:
-        counts = lengths.fill_null(0)
+        counts = pl.lit(lengths.fill_null(0))
         whole = pl.lit(items.implode()).first()
         lists = computed(whole.list.slice(counts.cum_sum() - counts, counts))
     return only_where(lengths.is_not_null(), lists) if lengths.has_nulls() else lists
