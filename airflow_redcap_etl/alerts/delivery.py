@@ -15,14 +15,15 @@ from email.utils import formatdate, make_msgid
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-import httpx
 import msgspec
+import urllib3
 
 from airflow_redcap_etl.core.connections import AIRFLOW_SCHEME, MailServer
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.core.report import Mail
 from airflow_redcap_etl.core.run import Run
 from airflow_redcap_etl.core.settings import Settings
+from airflow_redcap_etl.web import open_pool
 
 TIMEOUT_SECONDS = 30
 
@@ -105,15 +106,10 @@ def post_webhook(run: Run, target: str, payload: dict[str, Any]) -> None:
     # Chat services read <...> in a message as links and mentions.
     text = payload["text"].replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     try:
-        with _unlogged():
-            body, trust = (
-                msgspec.to_builtins(payload | {"text": text}),
-                ssl.create_default_context(),
-            )
-            status = httpx.post(
-                target, json=body, timeout=TIMEOUT_SECONDS, verify=trust
-            ).status_code
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        with open_pool(target, silence=TIMEOUT_SECONDS) as pool, _unlogged():
+            body = msgspec.to_builtins(payload | {"text": text})
+            status = pool.request("POST", target, json=body).status
+    except urllib3.exceptions.HTTPError as error:
         raise EtlError(f"The webhook at {host} was not reached ({type(error).__name__}).") from None
     if status >= 300:
         raise EtlError(f"The webhook at {host} answered HTTP {status}.", "Check its address.")
@@ -121,8 +117,8 @@ def post_webhook(run: Run, target: str, payload: dict[str, Any]) -> None:
 
 @contextmanager
 def _unlogged() -> Iterator[None]:
-    """httpx logs each request's URL, and a webhook's is its secret."""
-    logger = logging.getLogger("httpx")
+    """urllib3 logs each request's URL at debug level, and a webhook's is its secret."""
+    logger = logging.getLogger("urllib3.connectionpool")
     was_disabled, logger.disabled = logger.disabled, True
     try:
         yield

@@ -4,40 +4,71 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from typing import ParamSpec, TypeVar
+from contextlib import contextmanager
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
 U = TypeVar("U")
+Submit = Callable[[Callable[[], T]], Future[T]]
+
+
+def _perform(work: Callable[[], T], future: Future[T]) -> None:
+    try:
+        future.set_result(work())
+    except BaseException as error:
+        future.set_exception(error)
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[Submit[Any]]:
+    """Threads are reused, because each new one gets memory of its own from the allocators."""
+    tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+
+    def serve() -> None:
+        while task := tasks.get():
+            task()
+            del task  # and with it the result, while this thread waits
+
+    def submit(work: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        tasks.put(partial(_perform, work, future))
+        return future
+
+    for _ in range(count):
+        threading.Thread(target=serve, daemon=True).start()
+    try:
+        yield submit
+    finally:
+        for _ in range(count):
+            tasks.put(None)
 
 
 def in_background(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-    future: Future[T] = Future()
-
-    def perform() -> None:
-        try:
-            future.set_result(work(*args, **kwargs))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=perform, daemon=True).start()
-    return future
+    with _threads(1) as submit:
+        return submit(partial(work, *args, **kwargs))
 
 
-def map_ahead(work: Callable[[T], U], items: Iterable[T], ahead: int) -> Iterator[U]:
-    """Results in order, with up to ``ahead`` items under way."""
+def map_ahead(
+    work: Callable[[T], U], items: Iterable[T], ahead: int, threads: int | None = None
+) -> Iterator[U]:
+    """Results in order, with up to ``ahead`` items under way or waiting to be taken."""
     pending: deque[Future[U]] = deque()
-    for item in items:
-        pending.append(in_background(work, item))
-        if len(pending) >= ahead:
+    with _threads(threads or ahead) as submit:
+        for item in items:
+            pending.append(submit(partial(work, item)))
+            if len(pending) >= ahead:
+                yield pending.popleft().result()
+        while pending:
             yield pending.popleft().result()
-    while pending:
-        yield pending.popleft().result()
 
 
 def one_ahead(items: Iterator[T]) -> Iterator[T]:
     """Produce the next item while the caller uses this one. No item may be None."""
-    coming = in_background(lambda: next(items, None))
-    while (item := coming.result()) is not None:
-        coming = in_background(lambda: next(items, None))
-        yield item
+    with _threads(1) as submit:
+        coming = submit(partial(next, items, None))
+        while (item := coming.result()) is not None:
+            coming = submit(partial(next, items, None))
+            yield item

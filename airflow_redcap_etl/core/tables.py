@@ -11,6 +11,7 @@ class Column(Struct, frozen=True, omit_defaults=True):
     name: str
     type: ColumnType  # "auto" is a self-numbering primary key
     size: int | None = None  # characters, or the digits of a second
+    comment: str = ""
 
 
 class Table(Struct, frozen=True, omit_defaults=True):
@@ -58,5 +59,6 @@ class Storage(Struct, frozen=True):
 
     is_text: bool = False  # numbers are written as the source spelled them
     enforces_sizes: bool = True  # of char and varchar
+    counts_utf16: bool = False  # in those sizes, so that an emoji is two characters
     holds_nul: bool = True
     max_text_bytes: int | None = None

@@ -2,26 +2,27 @@
 
 import hashlib
 import re
-import ssl
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from email.utils import parsedate_to_datetime
 from typing import Any, Self, TypeVar
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urljoin, urlsplit
 
-import httpx
 import msgspec
 import tenacity
+import urllib3
 
 from airflow_redcap_etl.core.connections import RedcapEndpoint
 from airflow_redcap_etl.core.errors import EtlError, TransientError
+from airflow_redcap_etl.core.urls import without_secrets
 from airflow_redcap_etl.formats.redcap.budget import RequestBudget
 from airflow_redcap_etl.formats.redcap.settings import RedcapSettings
+from airflow_redcap_etl.web import open_pool
 
 MAX_REPLY_BYTES = 1 << 30
 MAX_RETRY_AFTER_SECONDS = 900
-CONNECT_SECONDS = 20
+READ_BYTES = 32 << 20  # most replies in one piece, and so without a copy
 
 T = TypeVar("T")
 Params = Mapping[str, str | Sequence[str]]
@@ -39,9 +40,9 @@ class RedcapClient:
         slots: threading.Semaphore | None = None,
         on_retry: Callable[[str], None] = lambda text: None,
     ) -> None:
-        url = httpx.URL(endpoint.url)
-        self.url = str(url.copy_with(userinfo=b"", query=None))  # fit to be shown
+        self.url = without_secrets(endpoint.url)
         self.token_hash = hashlib.sha256(endpoint.token.upper().encode()).hexdigest()
+        self.max_requests = settings.max_requests
         self._endpoint = endpoint
         self._attempts = settings.request_attempts
         self._slots = slots or threading.Semaphore(settings.max_requests)
@@ -49,21 +50,23 @@ class RedcapClient:
         self._closed = threading.Event()
         self._quiet_until = 0.0
         self._ban: EtlError | None = None
-        self._http = httpx.Client(
-            verify=_trust(endpoint) if url.scheme == "https" else False,
-            timeout=httpx.Timeout(
-                settings.request_timeout.total_seconds(), connect=CONNECT_SECONDS
-            ),
-            headers={"Content-Type": "application/x-www-form-urlencoded"},
+        self._http = open_pool(
+            endpoint.url,
+            verify=endpoint.verify,
+            ca_file=endpoint.ca_file,
+            silence=settings.request_timeout.total_seconds(),
+            size=settings.max_requests,
         )
-        self._budget = RequestBudget(url.netloc.decode(), settings.requests_per_minute)
+        self._budget = RequestBudget(
+            urlsplit(self.url).netloc.lower(), settings.requests_per_minute
+        )
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._closed.set()
-        self._http.close()
+        self._http.clear()
         self._budget.close()
 
     def version(self) -> str:
@@ -126,18 +129,18 @@ class RedcapClient:
             self._budget.take(stop)
         if self._ban or stop.is_set():
             raise self._ban or EtlError("The request was called off.")
+        headers = {**self._http.headers, "Content-Type": "application/x-www-form-urlencoded"}
         try:
-            with self._http.stream("POST", self._endpoint.url, content=form) as response:
+            with self._http.request(
+                "POST", self._endpoint.url, body=form, headers=headers, preload_content=False
+            ) as response:
                 body = _read(response)
-        except httpx.RequestError as error:
+        except urllib3.exceptions.HTTPError as error:
             raise self._unreachable(error) from None
         self._check(response, body)
         return body
 
-    def _unreachable(self, error: httpx.RequestError) -> EtlError:
-        if not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-            what = "did not answer in time" if "Timeout" in type(error).__name__ else "hung up"
-            return BadReplyError(f"REDCap at {self.url} {what}.")
+    def _unreachable(self, error: urllib3.exceptions.HTTPError) -> EtlError:
         if reason := re.search(r"certificate verify failed: ([^(]*)", str(error)):
             return EtlError(
                 f"The TLS certificate of {self.url} is not trusted: {reason[1].strip(' .')}.",
@@ -148,13 +151,17 @@ class RedcapClient:
                 f"No TLS connection could be made to {self.url}: {error}.",
                 "Check that the server speaks https on this port.",
             )
-        return TransientError(
-            f"Cannot reach REDCap at {self.url}: {error}.",
-            "Check redcap_api_url, the network and any proxy.",
-        )
+        kinds = urllib3.exceptions
+        if isinstance(error, kinds.ConnectTimeoutError | kinds.ProxyError):  # or a refusal
+            return TransientError(
+                f"Cannot reach REDCap at {self.url}: {error.__cause__ or 'no answer'}.",
+                "Check redcap_api_url, the network and any proxy.",
+            )
+        what = "did not answer in time" if isinstance(error, kinds.TimeoutError) else "hung up"
+        return BadReplyError(f"REDCap at {self.url} {what}.")
 
-    def _check(self, response: httpx.Response, body: bytes) -> None:
-        status, start = response.status_code, body[:4096].lstrip()
+    def _check(self, response: urllib3.BaseHTTPResponse, body: bytes) -> None:
+        status, start = response.status, body[:4096].lstrip()
         if not start.startswith((b"[", b"<?xml")) and re.search(rb"(?i)\bIP\b.*\bbanned\b", start):
             self._ban = EtlError(
                 f"REDCap at {self.url} has banned this machine's address.",
@@ -165,8 +172,8 @@ class RedcapClient:
             self._heed(response.headers.get("Retry-After", ""))
             kind = TransientError if status in (429, 503) else BadReplyError
             raise kind(f"REDCap at {self.url} answered HTTP {status}.")
-        if response.is_redirect:
-            target = response.url.join(response.headers.get("Location", "")).copy_with(query=None)
+        if location := response.get_redirect_location():
+            target = without_secrets(urljoin(self.url, location))
             raise EtlError(
                 f"{self.url} redirects to {target}, where the token will not be sent.",
                 "Set redcap_api_url to the API's own address, ending in /api/.",
@@ -195,19 +202,9 @@ class RedcapClient:
         self._quiet_until = max(self._quiet_until, time.monotonic() + seconds)
 
 
-def _trust(endpoint: RedcapEndpoint) -> ssl.SSLContext | bool:
-    try:
-        return endpoint.verify and ssl.create_default_context(cafile=endpoint.ca_file)
-    except OSError as error:
-        raise EtlError(
-            f"The certificates in {endpoint.ca_file} cannot be read: {error.strerror}.",
-            "Point ca_cert_file at a PEM file.",
-        ) from None
-
-
-def _read(response: httpx.Response) -> bytes:
+def _read(response: urllib3.BaseHTTPResponse) -> bytes:
     pieces, size = [], 0
-    for piece in response.iter_bytes():
+    for piece in response.stream(READ_BYTES):
         pieces.append(piece)
         size += len(piece)
         if size > MAX_REPLY_BYTES:

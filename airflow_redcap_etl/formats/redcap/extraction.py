@@ -11,8 +11,8 @@ from airflow_redcap_etl.formats.redcap.transform import Decoder, Page
 
 CELLS_PER_PAGE = 400_000
 CELLS_WORTH_A_REQUEST = 50_000
-CELLS_PER_CHUNK = 3_000_000  # every column of a chunk has a fixed price, so chunks are large
-PAGES_AHEAD = 8
+CELLS_PER_CHUNK = 1_600_000  # every column of a chunk has a fixed price, so chunks are large
+PAGES_WAITING = 2
 SHRINK_FACTOR = 4
 SHRINKING_ATTEMPTS = 2
 
@@ -77,7 +77,8 @@ class Extraction:
         """Pages in the order of ``ids``, gathered until they are worth transforming."""
         step, chunk, cells = self._records_per_page, [], 0
         groups = (ids[start : start + step] for start in range(0, len(ids), step))
-        for pages in map_ahead(self._fetch, groups, PAGES_AHEAD):
+        threads = self._client.max_requests + 1  # one can decode while the others wait
+        for pages in map_ahead(self._fetch, groups, threads + PAGES_WAITING, threads):
             chunk += pages
             cells += sum(page.rows for page in pages) * self._width
             if cells >= CELLS_PER_CHUNK:

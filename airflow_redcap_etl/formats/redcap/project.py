@@ -1,5 +1,6 @@
 """A REDCap project's design, from the API's replies about it."""
 
+import html
 import re
 from collections import defaultdict
 from typing import Any
@@ -16,6 +17,7 @@ INSTANCE = "redcap_repeat_instance"
 GROUP = "redcap_data_access_group"
 SURVEY_IDENTIFIER = "redcap_survey_identifier"
 
+MAX_LABEL_LENGTH = 500
 CHOICE_TYPES = ("checkbox", "dropdown", "radio")
 _STATUSES = {"0": "Incomplete", "1": "Unverified", "2": "Complete"}
 _NAMESPACE = "https://projectredcap.org"
@@ -27,6 +29,7 @@ class Field(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     form: str
     type: str
+    label: str = ""  # as plain text
     validation: str = ""
     minimum: str = ""
     maximum: str = ""
@@ -72,6 +75,12 @@ class Project(Struct, frozen=True, kw_only=True):
 def status_field(form: str) -> Field:
     """The field that ends every form, which the dictionary leaves out."""
     return Field(name=f"{form}_complete", form=form, type="dropdown", choices=_STATUSES)
+
+
+def plain_text(label: str) -> str:
+    """A label without the HTML of REDCap's editor, on one line."""
+    text = html.unescape(re.sub(r"</?[A-Za-z][^<>]*>", " ", label))
+    return " ".join(text.replace("\0", "").split())
 
 
 def box_code(code: str) -> str:
@@ -154,6 +163,7 @@ def _field(row: Reply, missing_codes: dict[str, str], listed: dict[str, str]) ->
         name=name,
         form=row["form_name"],
         type=kind,
+        label=plain_text(text("field_label"))[:MAX_LABEL_LENGTH],
         validation=text("text_validation_type_or_show_slider_number"),
         minimum=text("text_validation_min"),
         maximum=text("text_validation_max"),

@@ -22,7 +22,11 @@ WRONG_TOKEN = {"data_source_api_token": "A" * 32}
 
 def test_a_summary_is_the_log_and_holds_no_secret_or_value(study, postgres, configure, mailbox):
     study.save("1", {"name": "PLANTED", "age": "PLANTED"})
-    properties = {"email_summary": 1, "email_subject": "Nightly é\u2028Bcc: c@example.org", **ADDRESSES}
+    properties = {
+        "email_summary": 1,
+        "email_subject": "Nightly é\u2028Bcc: c@example.org",
+        **ADDRESSES,
+    }
     load(configure(study, postgres, settings={"smtp": mailbox.url}, **properties))
 
     first, second = mailbox.messages
@@ -79,7 +83,7 @@ def test_the_command_falls_to_the_local_mailer(study, sqlite, configure, tmp_pat
 
 
 def test_notify_tells_of_news_only(study, sqlite, configure, mailbox, webhook, caplog):
-    caplog.set_level(logging.INFO)
+    caplog.set_level(logging.DEBUG)
     settings = {"smtp": mailbox.url, "notify": ["ops@example.org", f"{webhook.url}/s3cret"]}
     load(config := configure(study, sqlite, settings=settings))
     study.save("1", {"age": "PLANTED"})

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Generator, Sequence
 from contextlib import nullcontext
+from functools import partial
 
 import polars as pl
 import sqlalchemy as sa
@@ -18,7 +19,7 @@ from airflow_redcap_etl.formats.redcap.load.plan import PUBLISHED, SourcePlan, T
 from airflow_redcap_etl.formats.redcap.load.preparing import rehearse
 from airflow_redcap_etl.formats.redcap.load.session import Session
 from airflow_redcap_etl.formats.redcap.load.workspace import Workspace
-from airflow_redcap_etl.formats.redcap.transform import Transformed, transform
+from airflow_redcap_etl.formats.redcap.transform import Page, Transformed, transform
 
 
 class Feed:
@@ -39,30 +40,31 @@ class Feed:
         with Extraction(
             client, source.schema, source.exported, source.records_per_page, insists
         ) as extraction:
-            made = (
-                (pages, transform(source.schema, pages, storage))
-                for pages in extraction.chunks(ids)
-            )
-            for pages, chunk in one_ahead(made):
+            made = map(partial(self._transform, storage), extraction.chunks(ids))
+            for chunk in one_ahead(made):
                 if task.time_limit and time.process_time() - started > task.time_limit:
                     raise EtlError(
                         f"A batch passed the time_limit of {task.time_limit} s.", "Raise it."
                     )
-                self.tally.add(
-                    Tally(
-                        records=sum(len(page.record_ids) for page in pages),
-                        events=sum(page.rows for page in pages),
-                        rows={name: frame.height for name, frame in chunk.tables.items()},
-                        rejects=chunk.rejects.height,
-                        warnings=chunk.warnings,
-                    )
-                )
                 session.run.progress(self.tally.records, len(ids))
                 yield chunk
             self.absent = extraction.absent
         if self.absent:
             why = "were deleted during the run" if insists else "were not delivered"
             session.journal.warn(f"{len(self.absent)} records {why}.", task)
+
+    def _transform(self, storage: Storage, pages: list[Page]) -> Transformed:
+        chunk = transform(self._source.schema, pages, storage)
+        counts = Tally(
+            records=sum(len(page.record_ids) for page in pages),
+            events=sum(page.rows for page in pages),
+            rows={name: frame.height for name, frame in chunk.tables.items()},
+            rejects=chunk.rejects.height,
+            warnings=chunk.warnings,
+        )
+        self.tally.add(counts)
+        pages.clear()  # they take many times the memory of the rows made from them
+        return chunk
 
 
 def load_batch(session: Session, task: TaskConfig) -> Result:

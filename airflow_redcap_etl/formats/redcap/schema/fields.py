@@ -5,16 +5,20 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import cast
 
+from msgspec.structs import replace
+
 from airflow_redcap_etl.core.errors import suggestion
 from airflow_redcap_etl.core.tables import Column, ColumnType
 from airflow_redcap_etl.formats.redcap.config import TaskConfig
 from airflow_redcap_etl.formats.redcap.project import (
     CHOICE_TYPES,
     GROUP,
+    MAX_LABEL_LENGTH,
     SURVEY_IDENTIFIER,
     Field,
     Project,
     box_code,
+    plain_text,
     status_field,
 )
 from airflow_redcap_etl.formats.redcap.rules import FieldRule
@@ -63,11 +67,19 @@ class FieldColumns:
         label_type = self.task.generated_label_type.type
         label_size = _longest(labels) if label_type in ("char", "varchar") else None
         for plan in self._boxes() if self.rule.type == "checkbox" else [self._single()]:
-            yield plan
+            yield replace(plan, column=replace(plan.column, comment=self._comment(plan)))
             if has_choices and self.task.label_field_suffix:
                 name = plan.column.name + self.task.label_field_suffix
                 column = Column(name, label_type, label_size)
                 yield ColumnPlan(column, plan.sources, plan.is_checkbox, is_label=True)
+
+    def _comment(self, plan: ColumnPlan) -> str:
+        """The field's label and, for a checkbox, that of the column's own box."""
+        label = self._found[0].label
+        boxes = [
+            source.labels["1"] for source in plan.sources if plan.is_checkbox and source.labels
+        ]
+        return f"{label} ({plain_text(boxes[0])})"[:MAX_LABEL_LENGTH] if boxes else label
 
     def choices(self) -> list[tuple[str, str]]:
         """Codes and labels, as the lookup table lists them."""

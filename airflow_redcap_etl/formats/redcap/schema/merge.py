@@ -125,11 +125,11 @@ def _merge_types(first: Column, second: Column) -> Column | None:
     if len(types) == 1:
         return replace(first, size=size)
     if "text" in types:
-        return Column(first.name, "text")
+        return replace(first, type="text", size=None)
     if types == {"char", "varchar"}:
-        return Column(first.name, "varchar", size)
+        return replace(first, type="varchar", size=size)
     if types == {"int", "float"}:
-        return Column(first.name, "float")
+        return replace(first, type="float")
     return None
 
 

@@ -1,0 +1,54 @@
+"""HTTP connections. urllib3 reads a large reply at far less cost than httpx."""
+
+import ssl
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+from urllib.request import getproxies, proxy_bypass
+
+import urllib3
+
+from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.version import __version__
+
+CONNECT_SECONDS = 20
+
+
+def open_pool(
+    url: str, *, verify: bool = True, ca_file: Path | None = None, silence: float, size: int = 1
+) -> urllib3.PoolManager:
+    """For that URL's host, through the environment's proxy. It neither retries nor redirects."""
+    target = urllib3.util.parse_url(url)
+    headers = urllib3.make_headers(
+        accept_encoding=True,
+        user_agent=f"airflow-redcap-etl/{__version__}",
+        basic_auth=target.auth and unquote(target.auth),
+    )
+    options: dict[str, Any] = {
+        "headers": headers,
+        "retries": False,
+        "maxsize": size,
+        "timeout": urllib3.Timeout(connect=CONNECT_SECONDS, read=silence),
+        "ssl_context": _trust(verify, ca_file) if target.scheme == "https" else None,
+    }
+    if not verify:
+        options["cert_reqs"] = ssl.CERT_NONE
+        urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)  # the config chose it
+    proxy = getproxies().get(target.scheme or "")
+    if not proxy or proxy_bypass(target.host or ""):
+        return urllib3.PoolManager(**options)
+    through = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+    login = urllib3.make_headers(proxy_basic_auth=through.auth and unquote(through.auth))
+    return urllib3.ProxyManager(through.url, proxy_headers=login, **options)
+
+
+def _trust(verify: bool, ca_file: Path | None) -> ssl.SSLContext:
+    if not verify:
+        return urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_NONE)
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise EtlError(
+            f"The certificates in {ca_file} cannot be read: {error.strerror}.",
+            "Point ca_cert_file at a PEM file.",
+        ) from None
