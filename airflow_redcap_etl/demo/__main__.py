@@ -1,6 +1,7 @@
 """Serves the sample study until interrupted, so that the demo's config can be run again."""
 
 import argparse
+import os
 import threading
 from contextlib import suppress
 
@@ -11,13 +12,15 @@ from airflow_redcap_etl.demo.study import study
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m airflow_redcap_etl.demo", description=__doc__)
     parser.add_argument("port", type=int, nargs="?", default=0, help="default: any free one")
-    port, project = parser.parse_args().port, study()
+    parser.add_argument("--host", default="127.0.0.1", help="for use inside a container")
+    options, project = parser.parse_args(), study()
+    project.token = os.environ.get("SAMPLE_STUDY_TOKEN", project.token)
     try:
-        server = RedcapServer(project, port=port)
+        server = RedcapServer(project, port=options.port, host=options.host)
     except (OSError, OverflowError) as error:
-        parser.error(f"cannot listen on port {port}: {error}")
+        parser.error(f"cannot listen on port {options.port}: {error}")
     with server, suppress(KeyboardInterrupt):
-        print(f"Serving {server.url} for the token {project.token}; Ctrl-C stops.", flush=True)
+        print(f"Serving {server.url}; Ctrl-C stops.", flush=True)
         threading.Event().wait()
 
 

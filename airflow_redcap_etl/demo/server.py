@@ -18,8 +18,8 @@ class RedcapServer(ThreadingHTTPServer):
 
     request_queue_size = 64
 
-    def __init__(self, *projects: Project, port: int = 0) -> None:
-        super().__init__(("127.0.0.1", port), _Handler)
+    def __init__(self, *projects: Project, port: int = 0, host: str = "127.0.0.1") -> None:
+        super().__init__((host, port), _Handler)
         self.projects = list(projects)
 
     @property

@@ -87,10 +87,10 @@ def environment(home, metadata_url, port):
 
 
 @contextmanager
-def running_airflow(home, metadata):
+def running_airflow(home, metadata, variables=()):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    env = environment(home, metadata.url, port)
+    env = environment(home, metadata.url, port) | dict(variables)
     password = secrets.token_hex(8)
     (home / "dags").mkdir()
     passwords = home / "simple_auth_manager_passwords.json.generated"
