@@ -56,6 +56,7 @@ def run(
     end: date | str | None = None,
     records: str | Iterable[str | int] | None = None,
     only: str | Iterable[str] = (),
+    rebuild: str | None = None,
     **flags: bool,
 ) -> RunResult:
     """Run a config and return its outcome, rows per table and messages.
@@ -77,6 +78,7 @@ def run(
         end=last or (first and utc_now()),
         records=() if records is None else _record_ids(records),
         only=(only,) if isinstance(only, str) else tuple(only),
+        rebuild=rebuild,
         **flags,
     )
     return run_process(process, options, LazyConnections(), on_log, on_progress)

@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from airflow_redcap_etl.core.format import Format
+from airflow_redcap_etl.formats.avni.format import AVNI
 from airflow_redcap_etl.formats.radar.format import RADAR
 from airflow_redcap_etl.formats.redcap.format import REDCAP
 
-FORMATS: list[Format[Any]] = [RADAR, REDCAP]
+FORMATS: list[Format[Any]] = [AVNI, RADAR, REDCAP]
 
 
 def format_of(path: Path) -> Format[Any] | None:

@@ -30,6 +30,9 @@ def run(
         list[str] | None, Option(metavar="ID,ID", help="Reload these records.")
     ] = None,
     only: Annotated[list[str] | None, Option(metavar="GLOB", help="Run only these steps.")] = None,
+    rebuild: Annotated[
+        str | None, Option(metavar="TABLE", help="Fill this report table again from the beginning.")
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the unfinished run.")] = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Extract and count; change nothing.")
@@ -57,6 +60,7 @@ def run(
             end=end,
             records=",".join(records) if records else None,
             only=only or (),
+            rebuild=rebuild,
             full=full,
             resume=resume,
             dry_run=dry_run,

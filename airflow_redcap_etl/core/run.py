@@ -38,6 +38,7 @@ class RunOptions:
     end: datetime | None = None
     records: tuple[str, ...] = field(default=(), repr=False)
     only: tuple[str, ...] = ()  # globs over step ids
+    rebuild: str | None = None  # a table to fill again from the beginning
     resume: bool = False
     dry_run: bool = False  # change nothing; each step works alone
     commit: bool = False  # in a dry run, still run users' SQL
@@ -82,6 +83,7 @@ class Run:
     log: Callable[[Message], None] = lambda message: None
     progress: Callable[[int, int], None] = lambda done, total: None  # within this step or batch
     results: Mapping[str, Result] = field(default_factory=dict)  # of unmapped earlier steps
+    upstream: tuple[Result, ...] = ()  # the final results of the runs that triggered this one
     in_one_process: bool = False  # every step runs in this interpreter, one after another
     batch: int | None = None  # of a mapped step; None, in a dry run only, means all of them
     failed: bool = False  # for the final step: some other step did not succeed

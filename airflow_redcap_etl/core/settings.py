@@ -13,6 +13,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     dag_id: str | None = None
     enabled: bool | None = None  # None: unless another config includes this one
     schedule: str | None = None
+    after: str | None = None  # the process whose every load triggers this one
     start_date: datetime | None = None
     timezone: str = "UTC"  # of the schedule, and of times given without an offset
     tags: tuple[str, ...] = ()

@@ -9,6 +9,7 @@ from decimal import Decimal
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, ClassVar
+from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
@@ -68,6 +69,8 @@ class Database(Connector):
     epoch_seconds: ClassVar[str]  # the server's clock, as SQL
     first_column_suffix: ClassVar[str] = " NOT NULL"  # as REDCap-ETL declares it
     table_options = ""
+    has_schemas: ClassVar[bool] = True
+    shared_schema: ClassVar[str] = ""  # for a table that serves every schema
     has_constraints: ClassVar[bool] = True
     has_transactional_ddl: ClassVar[bool] = True
     has_one_writer: ClassVar[bool] = False  # so a transaction must not wait on the network
@@ -86,6 +89,16 @@ class Database(Connector):
     def run_statement(self, cursor: Any, sql: str) -> None:
         with self.explained():
             cursor.execute(sql)
+
+    @contextmanager
+    def scripting(self, connection: sa.Connection, schema: str, zone: ZoneInfo) -> Iterator[None]:
+        """Have a session's SQL work in a schema (if not blank) and a zone, where it can."""
+        yield
+
+    @contextmanager
+    def keeping_role(self, connection: sa.Connection) -> Iterator[None]:
+        """Undo any change of role that a script makes."""
+        yield
 
     # SQL text
 
@@ -174,13 +187,35 @@ class Database(Connector):
         self, connection: sa.Connection, table: Table, name: str = "", extra: Iterable[str] = ()
     ) -> None:
         """Create ``table``, perhaps under another name and with constraint clauses."""
-        lines = [f"{self.quote(c.name)} {self.column_type(c)}" for c in table.columns]
+        lines = self._column_lines(table)
         if table.columns[0].type != "auto":
             lines[0] += self.first_column_suffix
         body = ", ".join([*lines, *extra])
         sql = f"CREATE TABLE {self.quote(name or table.name)} ({body}){self.table_options}"
         with self.naming_wide(table):
             self.execute(connection, sql)
+        self._comment_new(connection, name or table.name, self._comments(table))
+
+    def _column_lines(self, table: Table) -> list[str]:
+        return [f"{self.quote(c.name)} {self.column_type(c)}" for c in table.columns]
+
+    def update_comments(self, connection: sa.Connection, table: Table) -> None:
+        """Of a table that stays, where they differ."""
+        if wanted := self._comments(table):
+            now = {
+                c["name"]: c.get("comment") for c in sa.inspect(connection).get_columns(table.name)
+            }
+            self._comment(connection, table.name, {n: t for n, t in wanted.items() if now[n] != t})
+
+    def _comments(self, table: Table) -> dict[str, str]:
+        """Column -> its comment, as far as it can be stored."""
+        return {c.name: c.comment.replace("\0", "") for c in table.columns if c.comment}
+
+    def _comment_new(self, connection: sa.Connection, table: str, texts: dict[str, str]) -> None:
+        self._comment(connection, table, texts)
+
+    def _comment(self, connection: sa.Connection, table: str, texts: dict[str, str]) -> None:
+        """Where columns can have comments."""
 
     @contextmanager
     def naming_wide(self, table: Table) -> Iterator[None]:

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from airflow.sdk import DAG, CronDataIntervalTimetable
+from airflow.sdk import DAG, AssetOrTimeSchedule, CronDataIntervalTimetable
 
 from airflow_redcap_etl.core.errors import ConfigError, Problem
 from airflow_redcap_etl.core.process import Process
 from airflow_redcap_etl.core.settings import Settings
+from airflow_redcap_etl.factory.assets import asset_of
 from airflow_redcap_etl.factory.docs import dag_docs
 from airflow_redcap_etl.factory.tasks import add_tasks
 from airflow_redcap_etl.operators.broken_config import BrokenConfigOperator
@@ -66,6 +67,16 @@ def stand_in_dag(config: Path, error: ConfigError, default_args: dict[str, Any])
 
 
 def _schedule(process: Process) -> Any:
+    timetable = _timetable(process)
+    if not (after := process.settings.after):
+        return timetable
+    if after == process.id or timetable == "@once":
+        raise ValueError("'after' must name another process, and does not go with '@once'")
+    assets = [asset_of(after)]
+    return AssetOrTimeSchedule(timetable=timetable, assets=assets) if timetable else assets
+
+
+def _timetable(process: Process) -> Any:
     settings = process.settings
     if process.quartz_cron and not settings.schedule:
         from airflow_redcap_etl.plugin.timetable import QuartzTimetable  # loads Airflow's core

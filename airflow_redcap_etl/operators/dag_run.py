@@ -20,6 +20,17 @@ def task_name(step_id: str) -> str:
     return re.sub(r"[^\w.-]", "_", step_id)
 
 
+def upstream_results(context: Context) -> tuple[Result, ...]:
+    """The XCom of each task whose asset triggered this run, or the event's own copy of it."""
+    results = []
+    for events in context["triggering_asset_events"].values():
+        for event in events:
+            task = event.source_task_instance
+            result = task and task.xcom_pull()
+            results.append(result if isinstance(result, dict) else event.extra)
+    return tuple(results)
+
+
 class OtherSteps(Mapping[str, Result]):
     """As a mapping, the results of the unmapped steps before this one, fetched when read."""
 

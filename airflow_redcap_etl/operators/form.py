@@ -37,6 +37,11 @@ _FIELDS: dict[str, dict[str, Any]] = {
         "title": "Only",
         "description": "Run only the steps that match these patterns, separated by commas.",
     },
+    "rebuild": {
+        **_TEXT,
+        "title": "Rebuild",
+        "description": "Fill this report table again from the beginning.",
+    },
     "dry_run": {**_SWITCH, "title": "Dry run", "description": "Read and report; change nothing."},
     "allow_shrink": {
         **_SWITCH,

@@ -22,7 +22,7 @@ from airflow_redcap_etl.core.process import MappedStep, Process, Step
 from airflow_redcap_etl.core.run import Message, Resources, Run, RunOptions, utc_now
 from airflow_redcap_etl.core.tree import chosen_steps
 from airflow_redcap_etl.hooks.connections import AirflowConnections
-from airflow_redcap_etl.operators.dag_run import OtherSteps, task_name
+from airflow_redcap_etl.operators.dag_run import OtherSteps, task_name, upstream_results
 from airflow_redcap_etl.operators.ending import run_final_step
 from airflow_redcap_etl.operators.form import run_options
 from airflow_redcap_etl.operators.lineage import lineage_of
@@ -94,6 +94,7 @@ class StepOperator(BaseOperator):
                 log=self._log_message,
                 progress=self._log_progress,
                 results=others,
+                upstream=upstream_results(context) if process.settings.after else (),
                 batch=self.batch,
                 failed=failed,
             )

@@ -1,8 +1,11 @@
 """MySQL's and MariaDB's facts and DDL."""
 
+import re
 from collections.abc import Collection
+from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
@@ -15,6 +18,8 @@ from airflow_redcap_etl.databases.mysql.staging import MySqlStaging
 from airflow_redcap_etl.databases.schema import TableName
 from airflow_redcap_etl.databases.staging import OWN_PREFIX
 
+DEFINITION_BYTES = 60_000  # MariaDB's limit is 65,535
+MAX_COMMENT = 1024
 SCHEMA = "COALESCE(NULLIF(:schema, ''), DATABASE())"
 _BINDINGS = f"""
 SELECT event_object_table, 'trigger', trigger_name, event_object_table, NULL, NULL, 0
@@ -101,6 +106,27 @@ class MySql(MySqlConnector, Database):
             while cursor.nextset():  # a later statement's error comes with its result
                 pass
 
+    @contextmanager
+    def scripting(self, connection: sa.Connection, schema: str, zone: ZoneInfo) -> Iterator[None]:
+        # Names of zones work only on a server whose zone tables have been loaded.
+        name, offset = self.literal(zone.key), f"'{datetime.now(zone).isoformat()[-6:]}'"
+        is_known = f"CONVERT_TZ('2000-01-01', '+00:00', {name}) IS NOT NULL"
+        self.execute(connection, f"SET time_zone = IF({is_known}, {name}, {offset})")
+        own = self.execute(connection, "SELECT DATABASE()").scalar_one()
+        self.execute(connection, f"USE {self.quote(schema or own)}")
+        yield
+        self.execute(connection, f"USE {self.quote(own)}")
+
+    @contextmanager
+    def keeping_role(self, connection: sa.Connection) -> Iterator[None]:
+        role = self.execute(connection, "SELECT CURRENT_ROLE()").scalar()
+        yield
+        if self.execute(connection, "SELECT CURRENT_ROLE()").scalar() != role:
+            is_spelled = role in (None, "NONE") or "`" in role  # MariaDB gives a bare name
+            self.execute(
+                connection, f"SET ROLE {role or 'NONE' if is_spelled else self.quote(role)}"
+            )
+
     def _quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
 
@@ -120,6 +146,38 @@ class MySql(MySqlConnector, Database):
 
     def fold(self, name: str) -> str:
         return name.lower() if self.server.folds_names else name
+
+    def _comments(self, table: Table) -> dict[str, str]:
+        """They hold no emoji, and share the room of a table's definition with its names."""
+        texts = super()._comments(table)
+        room = DEFINITION_BYTES - sum(len(name.encode()) + 18 for name in table.names)
+        most = min(max(room, 0) // max(len(texts), 1), MAX_COMMENT)
+        plain = {n: re.sub("[^\0-\uffff]", "\ufffd", t).encode()[:most] for n, t in texts.items()}
+        return {name: text.decode(errors="ignore") for name, text in plain.items() if text}
+
+    def _comment_clause(self, text: str) -> str:
+        return " COMMENT '" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+    def _column_lines(self, table: Table) -> list[str]:
+        texts, lines = self._comments(table), super()._column_lines(table)
+        pairs = zip(table.names, lines, strict=True)
+        return [line + self._comment_clause(texts[n]) if n in texts else line for n, line in pairs]
+
+    def _comment_new(self, connection: sa.Connection, table: str, texts: dict[str, str]) -> None:
+        """They are part of the definition."""
+
+    def _comment(self, connection: sa.Connection, table: str, texts: dict[str, str]) -> None:
+        changes = [
+            f"MODIFY {self.quote(field.name)} {self.access.declared_type(field)}"
+            + ("" if field.nullable else " NOT NULL")
+            + ("" if field.default is None else f" DEFAULT {field.default}")
+            + self._comment_clause(texts[field.name])
+            for field in (self.access.fields(connection, TableName(table)) if texts else ())
+            if field.name in texts
+        ]
+        if changes:
+            with self.impatient(connection):
+                self.execute(connection, f"ALTER TABLE {self.quote(table)} {', '.join(changes)}")
 
     def may_overflow(self, table: Table) -> bool:
         # InnoDB keeps values of up to 40 bytes in the row, which may fill half a 16 KB page.

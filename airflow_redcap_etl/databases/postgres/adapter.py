@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from itertools import pairwise
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import psycopg
 import sqlalchemy as sa
@@ -80,6 +81,7 @@ class Postgres(Database):
     types = {**Database.types, "auto": "SERIAL PRIMARY KEY", "datetime": "timestamptz"}  # noqa: RUF012
     access_class = f"{__package__}.access:PostgresAccess"
     storage = Storage(holds_nul=False)
+    shared_schema = "public"
     max_columns = 1600
     max_name_bytes = 63
     epoch_seconds = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) AS FLOAT)"
@@ -187,6 +189,21 @@ class Postgres(Database):
     def _datetime_literal(self, value: datetime) -> str:
         return f"'{value}'"
 
+    @contextmanager
+    def scripting(self, connection: sa.Connection, schema: str, zone: ZoneInfo) -> Iterator[None]:
+        choose = sa.text("SELECT set_config(:name, :value, true)")
+        path = self.execute(connection, "SHOW search_path").scalar()
+        connection.execute(choose, {"name": "TimeZone", "value": zone.key})
+        if schema:
+            connection.execute(choose, {"name": "search_path", "value": self.quote(schema)})
+        yield
+        connection.execute(choose, {"name": "search_path", "value": path})
+
+    @contextmanager
+    def keeping_role(self, connection: sa.Connection) -> Iterator[None]:
+        yield
+        self.execute(connection, "RESET SESSION AUTHORIZATION; RESET ROLE")
+
     def ends_statement(self, sql: str, words: list[str]) -> bool:
         if words.count("(") > words.count(")") and "RULE" in words[:4]:
             return False
@@ -198,6 +215,11 @@ class Postgres(Database):
 
     def column_type(self, column: Column) -> str:
         return self.types["datetime"] if column.type == "datetime" else super().column_type(column)
+
+    def _comment(self, connection: sa.Connection, table: str, texts: dict[str, str]) -> None:
+        on = f"COMMENT ON COLUMN {self.quote(table)}"
+        if lines := [f"{on}.{self.quote(n)} IS {self.literal(t)}" for n, t in texts.items()]:
+            self.execute(connection, "; ".join(lines))
 
     def may_overflow(self, table: Table) -> bool:
         fixed = {"int": 4, "date": 4, "float": 8, "datetime": 8}

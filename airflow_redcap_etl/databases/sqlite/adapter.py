@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import sqlalchemy as sa
 
 from airflow_redcap_etl.core.errors import EtlError, TransientError
-from airflow_redcap_etl.core.tables import Storage
+from airflow_redcap_etl.core.tables import Storage, Table
 from airflow_redcap_etl.databases.base import Binding, Database
 from airflow_redcap_etl.databases.schema import TableName
 from airflow_redcap_etl.databases.staging import short_hash
@@ -34,6 +34,7 @@ class Sqlite(Database):
     max_columns: ClassVar[int | None] = 2000
     epoch_seconds = "(julianday('now') - 2440587.5) * 86400"
     has_constraints = False  # they cannot be added to a table, so REDCap-ETL's have none
+    has_schemas = False
     has_one_writer = True
 
     @property
@@ -104,6 +105,9 @@ class Sqlite(Database):
 
     def fold(self, name: str) -> str:
         return name.lower()
+
+    def _comments(self, table: Table) -> dict[str, str]:
+        return {}
 
     def drop_tables(self, connection: sa.Connection, names: Collection[str | TableName]) -> None:
         for name in names:

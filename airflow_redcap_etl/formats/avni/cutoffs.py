@@ -1,0 +1,105 @@
+"""The previous cutoff, in Avni's own table, and the sources of the new one."""
+
+from datetime import UTC, date, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.run import Message, Run, utc_now
+from airflow_redcap_etl.core.values import parse_time
+from airflow_redcap_etl.databases.base import Database
+from airflow_redcap_etl.databases.bookkeeping import is_installed
+from airflow_redcap_etl.databases.ledger import Ledger
+from airflow_redcap_etl.databases.reflection import create_like, describe
+from airflow_redcap_etl.databases.schema import DataType, Field, TableInfo, TableName, integer
+from airflow_redcap_etl.formats.avni.settings import AvniSettings
+
+PARTIAL = ("backfill", "records")
+_FIELDS = (
+    Field("id", integer(32), is_auto=True),
+    Field("cutoff_datetime", DataType("instant", scale=6), nullable=False),
+    Field("db_user", DataType("text"), nullable=False),
+)
+
+
+class SyncStatus:
+    """One organisation's row in ``post_etl_sync_status``."""
+
+    def __init__(self, db: Database, db_user: str) -> None:
+        self.name = TableName("post_etl_sync_status", db.shared_schema)
+        self._db, self._table, self._user = db, db.quote(self.name), db.literal(db_user)
+
+    def exists(self, connection: sa.Connection) -> bool:
+        return describe(self._db, connection, self.name) is not None
+
+    def create(self) -> None:
+        with self._db.exclusive() as connection:
+            if not self.exists(connection):
+                create_like(
+                    self._db, connection, TableInfo(self.name, _FIELDS, ("id",), (("db_user",),))
+                )
+
+    def read(self, connection: sa.Connection) -> datetime | None:
+        if not self.exists(connection):
+            return None
+        sql = f"SELECT cutoff_datetime FROM {self._table} WHERE db_user = {self._user}"
+        stored = self._db.execute(connection, sql).scalar()
+        return None if stored is None else parse_time(str(stored), "UTC").astimezone(UTC)
+
+    def is_in_use(self, connection: sa.Connection) -> bool:
+        return self.exists(connection) and self._db.count(connection, self.name) > 0
+
+    def write(self, connection: sa.Connection, cutoff: datetime) -> None:
+        moment = self._db.literal(cutoff.astimezone(UTC))
+        if self.read(connection):
+            sql = (
+                f"UPDATE {self._table} SET cutoff_datetime = {moment} WHERE db_user = {self._user}"
+            )
+        else:
+            sql = f"INSERT INTO {self._table} (cutoff_datetime, db_user) VALUES ({moment}, {self._user})"
+        self._db.execute(connection, sql)
+
+
+def queried_cutoff(db: Database, connection: sa.Connection, settings: AvniSettings) -> datetime:
+    moment = single_value(db, connection, str(settings.cutoff_sql), "cutoff_sql")
+    if not isinstance(moment, date | str):
+        raise EtlError("cutoff_sql gave no time.", "Has the ETL that it asks about run yet?")
+    try:
+        return parse_time(str(moment), settings.timezone)
+    except EtlError as error:
+        raise EtlError(f"cutoff_sql: {error}") from None
+
+
+def upstream_cutoff(db: Database, connection: sa.Connection, after: str, run: Run) -> datetime:
+    """That of the run which triggered this one, or else the last that its process stored here."""
+    if given := [result["cutoff"] for result in run.upstream if result.get("cutoff")]:
+        return max(parse_time(cutoff, "UTC") for cutoff in given)
+    ledger = Ledger(db, after)
+    if stored := ledger.state(connection).cutoff:
+        return stored
+    # A process that keeps no cutoff has loaded what there was when its last good run began.
+    runs = ledger.runs(connection) if is_installed(db) else []
+    if good := [
+        each.new_cutoff for each in runs if each.outcome == "success" and each.mode not in PARTIAL
+    ]:
+        return good[0]
+    if runs or not run.upstream:
+        raise EtlError(
+            f"'{after}' has not loaded {db} in full yet, so there is no new cutoff.",
+            "Run it first, or set cutoff_sql.",
+        )
+    run.log(Message(f"'{after}' gave no cutoff, so the clock's time is used.", "warning"))
+    return utc_now()
+
+
+def single_value(db: Database, connection: sa.Connection, sql: str, what: str) -> Any:
+    try:
+        with db.explained():
+            result = db.execute(connection, sql)
+            rows = result.fetchall() if result.returns_rows else []
+    except EtlError as error:
+        raise type(error)(f"{what}: {error}") from None
+    if len(rows) != 1 or len(rows[0]) != 1:
+        raise EtlError(f"{what} must give one row of one column.", "Correct the query.")
+    return rows[0][0]

@@ -1,0 +1,33 @@
+"""What every step of one organisation's sync starts from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from airflow_redcap_etl.core.connections import Address
+from airflow_redcap_etl.core.errors import ConfigError, Problem
+from airflow_redcap_etl.files import read_text
+from airflow_redcap_etl.formats.avni.config import Config
+from airflow_redcap_etl.formats.avni.settings import AvniSettings
+
+
+@dataclass(frozen=True, repr=False)
+class Job:
+    process_id: str
+    folder: Path
+    config: Config
+    settings: AvniSettings
+    destination: Address
+
+    @property
+    def db_user(self) -> str:
+        return self.settings.db_user or self.folder.name
+
+    def file_problems(self) -> Iterator[Problem]:
+        sources = (source for entry in self.config.dml for source in entry.sqls)
+        names = [entry.sql for entry in self.config.ddl] + [n for s in sources for n in s.files]
+        for name in dict.fromkeys(names):
+            try:
+                read_text(self.folder / name)
+            except ConfigError as error:
+                yield from error.problems
