@@ -1,7 +1,8 @@
 """MySQL's and MariaDB's facts and DDL."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
