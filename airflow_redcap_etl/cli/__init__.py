@@ -1,5 +1,7 @@
 """The ``redcap-etl`` command."""
 
+import atexit
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -35,11 +37,14 @@ app.add_typer(state.app, name="state")
 @app.command()
 def demo(
     folder: Annotated[Path | None, typer.Argument(help="Where to keep its files.")] = None,
+    ui: Annotated[
+        bool, typer.Option("--ui", help="Start Airflow's web UI, with an example of each format.")
+    ] = False,
 ) -> None:
     """Load a sample study into SQLite by a real DAG run."""
     from airflow_redcap_etl.demo import run_demo
 
-    if run_demo(folder):
+    if run_demo(folder, ui):
         raise Failed
 
 
@@ -59,6 +64,9 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # the program is ours alone, and collecting is a fifth of a short run
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         typer.main.get_command(app).main(arguments, prog_name="redcap-etl")
     except SystemExit as exit:  # Typer's 2 is wrong usage; REDCap-ETL's users know that as 1

@@ -5,6 +5,7 @@ import os
 import tempfile
 import threading
 from pathlib import Path
+from typing import Any
 
 from pyrate_limiter import Duration, Rate, RateItem, SQLiteBucket
 
@@ -18,18 +19,21 @@ class RequestBudget:
         if folder.lstat().st_uid != os.getuid():
             raise EtlError(f"{folder} belongs to another user.", "Remove it, or set TMPDIR.")
         file = folder / f"{hashlib.sha256(host.encode()).hexdigest()[:16]}.sqlite"
-        self._bucket = SQLiteBucket.init_from_file(
-            [Rate(per_minute, Duration.MINUTE)], db_path=str(file), use_file_lock=True
-        )
-        self._bucket.leak(self._bucket.now())  # type: ignore[no-untyped-call]
-        self._turn = threading.Lock()  # the file lock is polled, which is slow between threads
+        rates = [Rate(per_minute, Duration.MINUTE)]
+        self._bucket: Any = SQLiteBucket.init_from_file(rates, db_path=str(file))
+        self._bucket.conn.executescript("PRAGMA synchronous = OFF; PRAGMA busy_timeout = 60000")
+        self._bucket.leak(self._bucket.now())
 
     def take(self, stop: threading.Event) -> None:
         """Wait until a request may be sent, or until told to stop."""
-        with self._turn:
-            while not self._bucket.put(RateItem("request", self._bucket.now())):  # type: ignore[no-untyped-call]
-                if stop.wait(0.25):
-                    return
+        while not self._try() and not stop.wait(0.25):
+            pass
+
+    def _try(self) -> bool:
+        bucket = self._bucket
+        with bucket.lock, bucket.conn as connection:
+            connection.execute("BEGIN IMMEDIATE")  # so that processes count and add in turn
+            return bool(bucket.put(RateItem("request", bucket.now())))
 
     def close(self) -> None:
-        self._bucket.close()  # type: ignore[no-untyped-call]
+        self._bucket.close()
