@@ -18,6 +18,8 @@ class RedcapSettings(Settings, frozen=True, kw_only=True):
     redcap_timezone: str | None = None
     full_every: timedelta = timedelta(days=7)
     sql_is_repeatable: bool = False
+    observations: bool = False
+    observation_project: str | None = None  # by default the project's title
     csv_exact: bool = False
     allow_shrink: bool = False
     on_schema_change: Literal["apply", "stop"] = "apply"

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Generator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 
 import polars as pl
@@ -14,6 +15,7 @@ from airflow_redcap_etl.core.run import Result
 from airflow_redcap_etl.core.tables import Storage
 from airflow_redcap_etl.formats.redcap.config import TaskConfig
 from airflow_redcap_etl.formats.redcap.extraction import Extraction
+from airflow_redcap_etl.formats.redcap.load import observations
 from airflow_redcap_etl.formats.redcap.load.keys import assign_keys, live_root_keys
 from airflow_redcap_etl.formats.redcap.load.plan import PUBLISHED, SourcePlan, Tally, stored_plan
 from airflow_redcap_etl.formats.redcap.load.preparing import rehearse
@@ -55,6 +57,7 @@ class Feed:
 
     def _transform(self, storage: Storage, pages: list[Page]) -> Transformed:
         chunk = transform(self._source.schema, pages, storage)
+        chunk = replace(chunk, observations=observations.rows_of(self._source, pages))
         counts = Tally(
             records=sum(len(page.record_ids) for page in pages),
             events=sum(page.rows for page in pages),
@@ -144,6 +147,7 @@ def _stage(
     chunk: Transformed,
     part: str,
 ) -> int:
+    observations.stage(connection, workspace, chunk.observations)
     if chunk.rejects.height:
         rejects = chunk.rejects.with_columns(source=pl.lit(source.schema.number))
         if not workspace.db.storage.holds_nul:

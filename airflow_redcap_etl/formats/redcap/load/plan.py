@@ -1,7 +1,7 @@
 """What a run has decided, stored in the destination so that every later step follows it."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -57,11 +57,27 @@ class Memory(Struct, frozen=True, kw_only=True):
     project_rows: list[list[Any]]
 
 
+class Question(NamedTuple):
+    column: str
+    form: str
+    kind: str
+
+
+class Answers(Struct, frozen=True, kw_only=True):
+    """What of a project goes to the observation table."""
+
+    project: str
+    topic: str
+    zone: str
+    questions: tuple[Question, ...]
+
+
 class SourcePlan(Struct, frozen=True, kw_only=True):
     schema: TaskSchema
     exported: tuple[str, ...]
     records_per_page: int
     batches: int
+    answers: Answers | None
 
     @property
     def mark(self) -> str:

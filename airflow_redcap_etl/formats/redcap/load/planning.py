@@ -12,7 +12,7 @@ from airflow_redcap_etl.databases.bookkeeping import RECORDS
 from airflow_redcap_etl.databases.ledger import State
 from airflow_redcap_etl.databases.staging import Layout
 from airflow_redcap_etl.formats.redcap.extraction import page_size
-from airflow_redcap_etl.formats.redcap.load import changes, selection
+from airflow_redcap_etl.formats.redcap.load import changes, observations, selection
 from airflow_redcap_etl.formats.redcap.load.live import (
     LiveTables,
     memory_of,
@@ -97,12 +97,13 @@ class Planner:
         for survey, census in pairs:
             with self.session.about(survey.task):
                 has_exact_ids &= selection.stores_ids_exactly(survey, census, self.db)
+        answers = {n: observations.answers_of(self.session, s, self.db) for n, s in surveys.items()}
         memory = Memory(
             sources={s.task.name: changes.remember(s, self._exported(s, c)) for s, c in pairs},
             columns={table.name: tuple(table.names) for table in design.layout.tables},
             views={view.name: view.table for view in design.layout.views},
             parents={table.name: table.parent for table in design.layout.tables if table.parent},
-            layout_hash=digest(design.layout, design.system, has_exact_ids),
+            layout_hash=digest(design.layout, design.system, has_exact_ids, answers),
             project_rows=design.system[0].rows,
         )
         schema_changes = []
@@ -130,6 +131,7 @@ class Planner:
             sources[name] = SourcePlan(
                 schema=survey.schema,
                 exported=exported,
+                answers=answers[name],
                 records_per_page=size,
                 batches=len(choices[name].batches),
             )

@@ -2,6 +2,7 @@
 
 from airflow_redcap_etl.core.run import Result
 from airflow_redcap_etl.databases.lease import Lease
+from airflow_redcap_etl.formats.redcap.load import observations
 from airflow_redcap_etl.formats.redcap.load.journal import LOG_IDS
 from airflow_redcap_etl.formats.redcap.load.plan import ASKED, PLAN, PUBLISHED, Asked, Plan
 from airflow_redcap_etl.formats.redcap.load.planning import Draft, Planner
@@ -60,10 +61,12 @@ def _prepare(session: Session, destination: Destination, lease: Lease) -> Plan:
     draft = _draft(session, destination, lease.marked(ASKED, Asked) or Asked())
     plan = draft.plan
     workspace = Workspace(lease, plan)
+    observations.ensure_table(workspace)
     with lease.transaction() as connection:
         lease.unmark(connection, keep=(ASKED, LOG_IDS, *SQL_MARKS))
         workspace.staging.drop(connection, oldest=lease.number)
         workspace.create(connection, draft.choices)
+        observations.create_staging(connection, workspace)
         if plan.in_place and plan.replaces_all:
             refuse_column_changes(connection, destination, workspace)
         lease.mark(connection, PLAN, plan)

@@ -7,6 +7,7 @@ from airflow_redcap_etl.core.errors import BusyError, EtlError, TransientError
 from airflow_redcap_etl.core.run import Result
 from airflow_redcap_etl.databases.bookkeeping import RECORDS, REJECTS
 from airflow_redcap_etl.databases.lease import Lease
+from airflow_redcap_etl.formats.redcap.load import observations
 from airflow_redcap_etl.formats.redcap.load.changes import refuse_emptied
 from airflow_redcap_etl.formats.redcap.load.comparison import describe_drift
 from airflow_redcap_etl.formats.redcap.load.live import LiveTables
@@ -208,7 +209,8 @@ def _settle(connection: sa.Connection, workspace: Workspace, counts: dict[str, i
     )
     ledger.own(connection, [table.name for table in plan.layout.tables])
     total = workspace.total(connection)
-    lease.record(connection, table_rows=total.rows, rejects=total.rejects)
+    written = total.rows | observations.publish(connection, workspace)
+    lease.record(connection, table_rows=written, rejects=total.rejects)
     lease.mark(connection, PUBLISHED, True)
 
 

@@ -33,6 +33,7 @@ class Transformed:
     tables: dict[str, pl.DataFrame] = field(repr=False)
     rejects: pl.DataFrame = field(repr=False)
     warnings: list[str]
+    observations: pl.DataFrame | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,202 @@
+"""The setting ``observations``: a project's answers in the table of RADAR-base's dashboard.
+
+The table is shared. A process knows its own rows by their topic, ``redcap:<id>[:<task>]``.
+"""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from zoneinfo import ZoneInfo
+
+import polars as pl
+import sqlalchemy as sa
+
+from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.databases.base import Database
+from airflow_redcap_etl.databases.observations import (
+    FIELDS,
+    OBSERVATION,
+    create_observations,
+    find_observations,
+)
+from airflow_redcap_etl.databases.reflection import create_like
+from airflow_redcap_etl.databases.rows import write_rows
+from airflow_redcap_etl.databases.schema import TableInfo, TableName
+from airflow_redcap_etl.formats.redcap.load.plan import Answers, Question, SourcePlan
+from airflow_redcap_etl.formats.redcap.load.session import Session
+from airflow_redcap_etl.formats.redcap.load.survey import Survey
+from airflow_redcap_etl.formats.redcap.load.workspace import Workspace
+from airflow_redcap_etl.formats.redcap.project import CHOICE_TYPES, EVENT, INSTANCE, Field
+from airflow_redcap_etl.formats.redcap.transform import Page
+from airflow_redcap_etl.formats.redcap.transform.export import BLANKS, Export
+
+_STAGED = "own: observations"
+_WHOLE = (*CHOICE_TYPES, "yesno", "truefalse", "slider")
+
+
+def answers_of(session: Session, survey: Survey, db: Database) -> Answers | None:
+    """Only what the rules load, so that a field which was left out stays out."""
+    settings, project, schema = session.settings, survey.project, survey.schema
+    if not settings.observations:
+        return None
+    if not db.has_sql or any(db.fold(plan.name) == OBSERVATION for plan in schema.plans):
+        fix = "Load into a database, and give no other table that name."
+        raise EtlError(f"The table '{OBSERVATION}' cannot be kept in {db}.", fix)
+    loaded = {each.name for plan in schema.plans for c in plan.columns for each in c.sources}
+    questions = [
+        Question(f"{form}_timestamp", form, "timestamp")
+        for form in project.forms
+        if project.has_surveys
+    ]
+    questions += [
+        Question(column, field.form, _kind(field))
+        for field in project.fields.values()
+        for column in field.columns
+        if column != project.record_id
+    ]
+    return Answers(
+        project=settings.observation_project or project.title,
+        topic=":".join(filter(None, ("redcap", session.job.process_id, survey.task.name))),
+        zone=settings.redcap_timezone or settings.timezone,
+        questions=tuple(question for question in questions if question.column in loaded),
+    )
+
+
+def _kind(field: Field) -> str:
+    if field.type == "checkbox":
+        return "box"
+    if field.type in _WHOLE or field.validation == "integer":
+        return "integer"
+    if field.type == "calc" or field.validation.startswith("number"):
+        return "comma number" if "comma" in field.validation else "number"
+    return "date" if field.validation.startswith("date") and not field.is_identifier else "text"
+
+
+def rows_of(source: SourcePlan, pages: Sequence[Page]) -> pl.DataFrame | None:
+    """A row for each answer that is not blank, and for each ticked box."""
+    if not (answers := source.answers) or not answers.questions:
+        return None
+    export, record_id = Export(source.schema, pages), source.schema.record_id
+    numbers = export.rows["row"]
+    questions = pl.DataFrame(answers.questions, Question._fields, orient="row")
+    cells = export.read([*questions["column"], record_id, EVENT, INSTANCE], numbers)
+    stacked = pl.concat([cells[name] for name in questions["column"]], rechunk=True)
+    filled = (stacked != "").arg_true()
+    row = filled % len(numbers)
+    given = questions[filled // len(numbers)].with_columns(
+        row=row,
+        text=stacked[filled],
+        record=cells[record_id][row],
+        event=cells[EVENT][row],
+        instance=cells[INSTANCE][row],
+    )
+    kind, text = pl.col("kind"), pl.col("text").str.strip_chars(BLANKS)
+    given = given.filter(text != "", (kind != "box") | (text != "0"))
+    spelled = pl.when(kind == "comma number").then(text.str.replace(",", ".")).otherwise(text)
+    number = pl.when(~kind.is_in(["text", "date"])).then(spelled.cast(pl.Float64, strict=False))
+    given = given.with_columns(
+        number=pl.when(number.is_finite()).then(number), time=_time(given, answers.zone)
+    )
+    number, event, instance = pl.col("number"), pl.col("event"), pl.col("instance")
+    is_whole = kind.is_in(["integer", "box"]) & (number == number.floor())
+    return given.filter(kind != "timestamp").select(
+        PROJECT=pl.lit(answers.project),
+        SUBJECT="record",
+        SOURCE=event.replace("", "redcap") + ("#" + instance).replace("#", ""),
+        TOPIC_NAME=pl.lit(answers.topic),
+        CATEGORY="form",
+        VARIABLE="column",
+        OBSERVATION_TIME="time",
+        TYPE=pl.when(number.is_null())
+        .then(pl.lit("STRING"))
+        .when(is_whole)
+        .then(pl.lit("INTEGER"))
+        .otherwise(pl.lit("DOUBLE")),
+        VALUE_NUMERIC=number,
+        VALUE_TEXTUAL=pl.when(number.is_null()).then(
+            pl.col("text").str.replace_all("\0", r"\0", literal=True)
+        ),
+    )
+
+
+def _time(given: pl.DataFrame, zone: str) -> pl.Series:
+    """REDCap dates no answer. This is its survey's time, or else the first date on its form."""
+    text = pl.col("text").str.strip_chars(BLANKS)
+    whole = text + pl.lit("0000-00-00 00:00:00").str.slice(text.str.len_chars())
+    local = whole.str.to_datetime("%Y-%m-%d %H:%M:%S", strict=False)
+
+    def in_utc(moment: pl.Expr) -> pl.Expr:
+        zoned = moment.dt.replace_time_zone(zone, ambiguous="earliest", non_existent="null")
+        return zoned.dt.convert_time_zone("UTC")
+
+    moment = pl.coalesce(in_utc(local), in_utc(local.dt.offset_by("1h")))  # past a skipped hour
+    times = (
+        given.filter(pl.col("kind").is_in(["timestamp", "date"]))
+        .select("row", "form", time=pl.when(local.dt.year().is_between(2, 9998)).then(moment))
+        .drop_nulls()
+        .unique(["row", "form"], keep="first")
+        .with_columns(pl.col("time").dt.to_string("%Y-%m-%d %H:%M:%S"))
+    )
+    return given.join(times, ["row", "form"], "left", maintain_order="left")["time"]
+
+
+def _is_on(workspace: Workspace) -> bool:
+    return any(source.answers for source in workspace.plan.sources.values())
+
+
+def ensure_table(workspace: Workspace) -> None:
+    if _is_on(workspace):
+        with workspace.lease.transaction(exclusive=True) as connection:
+            if not find_observations(workspace.db, connection):
+                create_observations(workspace.db, connection)
+
+
+def create_staging(connection: sa.Connection, workspace: Workspace) -> None:
+    if _is_on(workspace):
+        staged = TableName(workspace.staging.name(_STAGED))
+        create_like(workspace.db, connection, TableInfo(staged, FIELDS))
+
+
+def stage(connection: sa.Connection, workspace: Workspace, rows: pl.DataFrame | None) -> None:
+    if rows is not None:
+        staged = TableInfo(TableName(workspace.staging.name(_STAGED)), FIELDS)
+        write_rows(workspace.db, connection, staged, [rows])
+
+
+def publish(connection: sa.Connection, workspace: Workspace) -> dict[str, int]:
+    """Replace this process's rows for the records that were reloaded or are gone."""
+    if not _is_on(workspace):
+        return {}
+    db, staged = workspace.db, workspace.staging.name(_STAGED)
+    if not (table := find_observations(db, connection)):
+        raise EtlError(f"The table '{OBSERVATION}' was dropped during the run.", "Start a new run.")
+    fields = {each.name: table.field(each.name) or each for each in FIELDS}
+    topic, subject = (
+        f"{db.quote(OBSERVATION)}.{db.quote(fields[name].name)}"
+        for name in ("TOPIC_NAME", "SUBJECT")
+    )
+    if workspace.plan.replaces_all:  # also those of tasks that the workflow no longer has
+        own = f"redcap:{workspace.lease.ledger.process}"
+        start = db.exact_text(f"SUBSTRING({topic}, 1, {len(own) + 1})")
+        conditions = [f"{start} IN ({db.literal(own)}, {db.literal(own + ':')})"]
+    else:
+        conditions = [
+            f"{db.exact_text(topic)} = {db.literal(source.answers.topic)} AND EXISTS (SELECT 1"
+            f" FROM {workspace.records.name} r WHERE r.source = {source.schema.number}"
+            f" AND r.record_id = {db.exact_text(subject)})"
+            for source in workspace.plan.sources.values()
+            if source.answers
+        ]
+    for condition in conditions:
+        db.execute(connection, f"DELETE FROM {db.quote(OBSERVATION)} WHERE {condition}")
+    values = {name: db.quote(name) for name in fields}
+    if not (time := fields["OBSERVATION_TIME"]).nullable:
+        loaded_at = db.literal(workspace.lease.started_at.replace(tzinfo=None))
+        values["OBSERVATION_TIME"] = f"COALESCE({values['OBSERVATION_TIME']}, {loaded_at})"
+    into = f"INSERT INTO {db.quote(OBSERVATION)} ({db.quote_all(f.name for f in fields.values())})"
+    with (
+        db.scripting(connection, "", ZoneInfo("UTC"))
+        if time.type.kind == "instant"
+        else nullcontext()
+    ):
+        db.execute(connection, f"{into} SELECT {', '.join(values.values())} FROM {staged}")
+    return {OBSERVATION: db.count(connection, staged)}
