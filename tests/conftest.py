@@ -17,7 +17,11 @@ from tests.support.mail import mailbox, webhook  # noqa: E402, F401
 from tests.support.redcap import Redcap  # noqa: E402
 
 ROOT = Path(__file__).resolve().parent.parent
-SERVERS = {"postgresql": servers.postgres_server, "mysql": servers.mariadb_server}
+SERVERS = {
+    "postgresql": servers.postgres_server,
+    "mysql": servers.mariadb_server,
+    "sqlserver": servers.named_sqlserver,
+}
 STARTED = pytest.StashKey[dict]()
 
 
@@ -51,7 +55,7 @@ def server_or_skip(config, kind):
     details = config.workerinput["servers"][kind] if is_worker else start_once(config, kind)
     if isinstance(details, dict):
         return Server(**details)
-    if os.environ.get("CI") == "true":
+    if os.environ.get("CI") == "true" and kind != "sqlserver":
         pytest.fail(details, pytrace=False)
     pytest.skip(details)
 
@@ -93,6 +97,11 @@ def mariadb(new_database):
 @pytest.fixture
 def sqlite(new_database):
     return new_database("sqlite")
+
+
+@pytest.fixture
+def sqlserver(new_database):
+    return new_database("sqlserver")
 
 
 @pytest.fixture(params=["sqlite", "postgres", "mariadb"])

@@ -20,7 +20,7 @@ class Tls:
 class Address:
     """A database, however the config spelled it."""
 
-    kind: str  # postgresql, mysql, sqlserver, sqlite, csv or airflow
+    kind: str  # postgresql, mysql, sqlserver, sqlite, csv, parquet or airflow
     database: str  # its name, its absolute path, or the Airflow connection's id
     host: str = ""
     port: int | None = None

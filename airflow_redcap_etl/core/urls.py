@@ -17,6 +17,7 @@ _KINDS = {
     "mssql": "sqlserver",
     "sqlite": "sqlite",
     "csv": "csv",
+    "parquet": "parquet",
 }
 _SCHEME = re.compile(r"(?P<scheme>\w+)(?:\+\w+)?://(?P<rest>.*)", re.DOTALL)
 # Unlike urlsplit, SQLAlchemy lets a password hold a plain '/', '?' or '#'.
@@ -65,7 +66,7 @@ def parse_port(text: str, kind: str) -> int:
 
 def file_address(kind: str, path: str, base: Path) -> Address:
     if not path or path == ":memory:":
-        raise EtlError("The destination has no path.", "Name a SQLite file or a CSV folder.")
+        raise EtlError("The destination has no path.", "Name a SQLite file or a folder.")
     return Address(kind=kind, database=os.path.realpath(base / path))
 
 

@@ -1,4 +1,4 @@
-"""One file per kind of database, and the staging and bookkeeping that they share."""
+"""One folder per kind of database, and the staging and bookkeeping that they share."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -13,8 +13,10 @@ if TYPE_CHECKING:
 ADAPTERS = {
     "postgresql": "postgres.Postgres",
     "mysql": "mysql.MySql",
+    "sqlserver": "sqlserver.SqlServer",
     "sqlite": "sqlite.Sqlite",
     "csv": "files.CsvFolder",
+    "parquet": "parquet.ParquetFolder",
 }
 
 
@@ -33,5 +35,11 @@ def open_database(address: Address, connections: Connections) -> "Database":
             f"Use one of: {', '.join(ADAPTERS)}.",
         )
     module, _, name = ADAPTERS[kind].partition(".")
-    database: Database = getattr(import_module(f"{__name__}.{module}"), name)(address, hooked)
+    try:
+        database: Database = getattr(import_module(f"{__name__}.{module}"), name)(address, hooked)
+    except ModuleNotFoundError as error:
+        if error.name != "pymssql":
+            raise
+        fix = "Install it with: pip install 'airflow-redcap-etl[mssql]'"
+        raise EtlError(f"{address} needs a driver that is not installed.", fix) from None
     return database

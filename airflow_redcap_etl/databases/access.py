@@ -5,8 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from decimal import Decimal
-from types import NoneType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import polars as pl
@@ -20,14 +18,6 @@ if TYPE_CHECKING:
 FRAME_BYTES = 8 << 20  # of values in one frame, so that memory stays flat however long rows are
 FRAME_CELLS = 400_000
 _SIZES = re.compile(r"\s*\(([^)]*)\)")
-_DTYPES: dict[type, Any] = {
-    NoneType: pl.Null,
-    bool: pl.Boolean,
-    int: pl.Int64,
-    float: pl.Float64,
-    str: pl.String,
-    bytes: pl.Binary,
-}
 
 
 class Result(NamedTuple):
@@ -104,13 +94,38 @@ class Access(ABC):
         self.write(connection, table, frame)
 
     def copy_rows(
-        self, connection: sa.Connection, source: TableName, table: TableName, fields: list[Field]
+        self,
+        connection: sa.Connection,
+        source: TableName,
+        table: TableName,
+        fields: list[Field],
+        where: str = "1 = 1",
     ) -> None:
         """Within this database, keeping the values of self-numbering columns."""
         db = self.db
         columns = db.quote_all(field.name for field in fields)
         into = f"INSERT INTO {db.quote(table)} ({columns})"
-        db.execute(connection, f"{into} SELECT {columns} FROM {db.quote(source)}")
+        db.execute(connection, f"{into} SELECT {columns} FROM {db.quote(source)} WHERE {where}")
+
+    def partition_clause(self, scheme: str, column: str) -> str:
+        """What follows CREATE TABLE's bracket, where partitions can be switched."""
+        return ""
+
+    def replace_partition(
+        self,
+        connection: sa.Connection,
+        table: TableName,
+        staged: TableName,
+        column: str,
+        value: str,
+    ) -> None:
+        """Replace the rows that have this value by those of a table with the same columns."""
+        db = self.db
+        fields = [field for field in self.fields(connection, staged) if not field.is_computed]
+        key = next((f.name for f in fields if f.name.lower() == column.lower()), column)
+        chosen = f"{db.quote(key)} = {db.literal(value)}"
+        db.execute(connection, f"DELETE FROM {db.quote(table)} WHERE {chosen}")
+        self.copy_rows(connection, staged, table, fields)
 
     def create_temporary(self, connection: sa.Connection, name: str, body: str) -> TableName:
         sql = f"CREATE TEMPORARY TABLE {self.db.quote(name)} ({body}){self.db.table_options}"
@@ -152,20 +167,3 @@ def fetched(
         height = max(1, min(height * 8, affordable, FRAME_CELLS // width))
         del rows
         yield frame
-
-
-def frame_of(rows: Sequence[Sequence[Any]]) -> pl.DataFrame:
-    """Of a driver's own values. A column of several types becomes text, or else bytes."""
-    columns = zip(*rows, strict=True)
-    return pl.DataFrame({str(place): _series(values) for place, values in enumerate(columns)})
-
-
-def _series(values: Sequence[Any]) -> pl.Series:
-    types = set(map(type, values)) - {NoneType}
-    if len(types) < 2 and (dtype := _DTYPES.get(next(iter(types), NoneType))):
-        return pl.Series(values, dtype=dtype)
-    if bytes in types:
-        blobs = [v if isinstance(v, bytes | NoneType) else str(v).encode() for v in values]
-        return pl.Series(blobs, dtype=pl.Binary)
-    spell = "{:f}".format if types == {Decimal} else str
-    return pl.Series([None if value is None else spell(value) for value in values], dtype=pl.String)

@@ -67,7 +67,7 @@ METADATA = sa.MetaData()
 
 
 def own_table(name: str, *parts: Any, metadata: sa.MetaData = METADATA) -> sa.Table:
-    return sa.Table(name, metadata, *parts, mysql_engine="InnoDB")
+    return sa.Table(name, metadata, *parts)
 
 
 def _process(*, is_key: bool = True) -> sa.Column[str]:

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, ClassVar
 
 import polars as pl
 import sqlalchemy as sa
@@ -28,9 +28,11 @@ FORMULA = (
 
 
 @contextmanager
-def _appending(path: Path) -> Iterator[BinaryIO]:
+def appending(path: Path) -> Iterator[BinaryIO]:
     with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         yield file
+        file.flush()
+        os.fsync(file.fileno())  # before the work is marked as done
 
 
 def _read(path: Path) -> Iterator[list[str]]:
@@ -46,8 +48,21 @@ def _header(names: Sequence[str]) -> bytes:
     return (",".join('"' + name.replace('"', '""') + '"' for name in names) + "\n").encode()
 
 
+def label_of(column: ViewColumn, texts: Sequence[pl.Expr], otherwise: pl.Expr) -> pl.Expr:
+    """``texts`` are the column's labels, as the file writes them."""
+    shown = otherwise
+    for label, text in zip(column.labels or (), texts, strict=True):
+        matches = pl.col(column.name).cast(pl.String) == str(label.code)
+        if label.only_where:
+            matches &= pl.col(label.only_where[0]) == label.only_where[1]
+        shown = pl.when(matches).then(text).otherwise(shown)
+    return shown.alias(column.name)
+
+
 class FileStaging(Staging):
     """A hidden folder with a part per table and batch. Files are then replaced one by one."""
+
+    suffix = ".csv"
 
     @property
     def root(self) -> Path:
@@ -69,10 +84,13 @@ class FileStaging(Staging):
         """Files have none."""
 
     def begin_part(self, part: str) -> None:
-        for path in self.folder.glob(f"*.{part}.part"):
+        for path in self.folder.glob(f"*.{part}.*part"):
             path.unlink()
 
     def write(self, connection: sa.Connection, table: Table, frame: pl.DataFrame, part: str) -> int:
+        return self._stage(table, frame, part)
+
+    def _stage(self, table: Table, frame: pl.DataFrame, part: str) -> int:
         present = set(frame.columns)
         frame = frame.with_columns(
             pl.lit(None, pl.String).alias(name) for name in table.names if name not in present
@@ -114,19 +132,12 @@ class FileStaging(Staging):
     def _label(self, column: ViewColumn) -> pl.Expr:
         labels = column.labels or ()
         texts, _ = self._guard(pl.Series([label.text for label in labels], dtype=pl.String))
-        shown: pl.Expr = pl.lit(column.otherwise or '""')
-        for label, text in zip(labels, texts, strict=True):
-            matches = pl.col(column.name).cast(pl.String) == str(label.code)
-            if label.only_where:
-                matches &= pl.col(label.only_where[0]) == label.only_where[1]
-            shown = pl.when(matches).then(_quoted(pl.lit(text))).otherwise(shown)
-        return shown.alias(column.name)
+        quoted = [_quoted(pl.lit(text)) for text in texts]
+        return label_of(column, quoted, pl.lit(column.otherwise or '""'))
 
     def _append(self, name: str, part: str, cells: pl.DataFrame) -> None:
-        with _appending(self.folder / f"{short_hash(name)}.{part}.part") as file:
+        with appending(self.folder / f"{short_hash(name)}.{part}.part") as file:
             cells.write_csv(file, include_header=False, quote_style="never")
-            file.flush()
-            os.fsync(file.fileno())  # before the batch is marked as done
 
     def _parts(self, name: str) -> list[Path]:
         return sorted(self.folder.glob(f"{short_hash(name)}.*.part"))
@@ -135,31 +146,36 @@ class FileStaging(Staging):
         return (tuple(row) for path in self._parts(table.name) for row in _read(path))
 
     def add(self, connection: sa.Connection, table: Table, frame: pl.DataFrame) -> None:
-        (self.folder / f"{short_hash(table.name)}.all.part").unlink(missing_ok=True)
+        for path in self._parts(table.name):
+            path.unlink()
         self.write(connection, table, frame, "all")
 
     def switch(
         self, connection: sa.Connection, added: Sequence[Table], old_views: Collection[str]
     ) -> None:
-        headers = {table.name: table.names for table in (*self.layout.tables, *added)}
-        headers |= {view.name: [c.name for c in view.columns] for view in self.layout.views}
+        files = {table.name: table for table in (*self.layout.tables, *added)}
+        for view in self.layout.views:
+            plain = {column.name: column for column in files[view.table].columns}
+            shown = (
+                Column(c.name, "text") if c.labels is not None else plain[c.name]
+                for c in view.columns
+            )
+            files[view.name] = Table(view.name, tuple(shown))
         whole = self.folder / "whole"
         shutil.rmtree(whole, ignore_errors=True)
         whole.mkdir(0o700)
-        for name, columns in headers.items():
-            self._assemble(name, columns, whole / f"{name}.csv")
+        for name, table in files.items():
+            self._assemble(table, whole / f"{name}{self.suffix}")
         whole.rename(self.ready)
-        for name in set(old_views) - set(headers):
-            (self.root / f"{name}.csv").unlink(missing_ok=True)
+        for name in set(old_views) - set(files):
+            (self.root / f"{name}{self.suffix}").unlink(missing_ok=True)
 
-    def _assemble(self, name: str, columns: Sequence[str], target: Path) -> None:
-        with _appending(target) as file:
-            file.write(_header(columns))
-            for path in self._parts(name):
+    def _assemble(self, table: Table, target: Path) -> None:
+        with appending(target) as file:
+            file.write(_header(table.names))
+            for path in self._parts(table.name):
                 with path.open("rb") as part:
                     shutil.copyfileobj(part, file)
-            file.flush()
-            os.fsync(file.fileno())
 
     def has_switched(self, connection: sa.Connection) -> bool:
         return self.ready.exists()
@@ -174,7 +190,8 @@ class FileStaging(Staging):
         new.replace(live)
 
     def expose(self, connection: sa.Connection, table: sa.Table) -> None:
-        live, rows = self.root / f"{table.name}.csv", connection.execute(table.select()).all()
+        live = self.root / f"{table.name}{self.suffix}"
+        rows = connection.execute(table.select()).all()
         if not rows:
             live.unlink(missing_ok=True)
             return
@@ -184,7 +201,7 @@ class FileStaging(Staging):
         self.add(connection, described, frame)
         whole = self.folder / live.name
         whole.unlink(missing_ok=True)
-        self._assemble(table.name, names, whole)
+        self._assemble(described, whole)
         self._replace(whole, live)
 
     def drop(self, connection: sa.Connection, oldest: int = 0) -> None:
@@ -197,7 +214,7 @@ class FileStaging(Staging):
 class CsvFolder(Sqlite):
     title = "CSV"
     storage = Storage(is_text=True, enforces_sizes=False)
-    staging = FileStaging
+    staging: ClassVar[type[FileStaging]] = FileStaging
     max_columns = None
     has_sql = False
 
@@ -205,8 +222,12 @@ class CsvFolder(Sqlite):
     def file(self) -> Path:
         return Path(self.address.database, STATE_FILE)
 
+    def path_of(self, table: str | TableName) -> Path:
+        return self.file.with_name(f"{table}{self.staging.suffix}")
+
     def published(self, connection: sa.Connection) -> dict[str, str]:
-        return {self.fold(path.stem): "file" for path in self.file.parent.glob("*.csv")}
+        files = self.file.parent.glob(f"*{self.staging.suffix}")
+        return {self.fold(path.stem): "file" for path in files}
 
     def bindings(
         self, connection: sa.Connection, names: Collection[str], schema: str = ""
@@ -214,14 +235,14 @@ class CsvFolder(Sqlite):
         return []
 
     def column_names(self, connection: sa.Connection, table: str) -> list[str]:
-        return next(_read(self.file.with_name(f"{table}.csv")), [])
+        return next(_read(self.path_of(table)), [])
 
     def read(self, connection: sa.Connection, table: Table) -> Iterator[tuple[Any, ...]]:
-        rows = _read(self.file.with_name(f"{table.name}.csv"))
+        rows = _read(self.path_of(table.name))
         header = next(rows, [])
         for row in rows:
             cells = dict(zip(header, row, strict=False))
             yield tuple(map(cells.get, table.names))
 
     def count(self, connection: sa.Connection, table: str | TableName) -> int:
-        return max(0, sum(1 for _ in _read(self.file.with_name(f"{table}.csv"))) - 1)
+        return max(0, sum(1 for _ in _read(self.path_of(table))) - 1)

@@ -54,7 +54,8 @@ def fit(frame: pl.DataFrame, fields: Sequence[Field]) -> Fitted:
 def _convert(values: pl.Series, type_: DataType) -> Converted:
     if values.null_count() == len(values):
         return pl.repeat(None, len(values), dtype=pl.String, eager=True), []
-    values, faults = _plain(values), []
+    faults: Faults = []
+    values = _plain(values)
     if values.dtype == pl.Binary and type_.kind not in ("binary", "any"):
         values, faults = _decoded(values)
     converted, more = _CONVERTERS[type_.kind](values, type_)
@@ -125,6 +126,8 @@ def _float(values: pl.Series, type_: DataType) -> Converted:
         faults.append(("is not a number", numbers.is_nan()))
     if not type_.holds_infinity:
         faults.append(("is infinite", numbers.is_infinite()))
+    elif values.dtype == pl.String:
+        faults.append(("is too large", numbers.is_infinite() & text.str.contains("[0-9]")))
     if type_.size == 32:
         faults.append(("is too large", numbers.is_finite() & (numbers.abs() > _MAX_SINGLE)))
     return numbers, faults
@@ -166,7 +169,7 @@ def _text_faults(text: pl.Series, type_: DataType) -> Iterator[tuple[str, pl.Ser
     if type_.is_bmp_only:
         yield "has a character that the column cannot hold", text.str.contains(_ASTRAL)
     if type_.encoding:
-        known = bytes(range(256)).decode(type_.encoding, errors="ignore")
+        known = [bytes([n]).decode(type_.encoding, "ignore") or chr(n) for n in range(256)]
         foreign = "[^" + "".join(f"\\x{{{ord(letter):x}}}" for letter in known) + "]"
         yield "has a character that the column cannot hold", text.str.contains(foreign)
     if type_.size is not None and (text.str.len_bytes() > type_.size).any():

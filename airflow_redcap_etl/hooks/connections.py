@@ -19,6 +19,7 @@ from airflow_redcap_etl.core.connections import (
     Service,
 )
 from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.urls import DEFAULT_PORTS
 from airflow_redcap_etl.hooks.lookup import find_connection
 from airflow_redcap_etl.hooks.redcap import RedcapHook
 
@@ -73,6 +74,10 @@ class AirflowConnections:
         extra = connection.extra_dejson
         schema = extra.pop("schema", "")  # ours; drivers would refuse it
         extra.pop("cursor", None)  # we need rows as tuples
+        if provider.kind == "sqlserver":
+            extra["use_datetime2"] = True  # or our times lose their microseconds
+            connection = copy(connection)
+            connection.port = connection.port or DEFAULT_PORTS["sqlserver"]  # the hook needs one
         hook = _hook_class(provider, conn_id)(conn_id)
         # Left to itself the hook would look again, and outside a task miss Airflow's database.
         hook.get_connection = lambda _: _with_extra(connection, extra)
@@ -112,6 +117,7 @@ def _address(connection: Connection, kind: str, schema: str) -> Address:
         user=connection.login or "",
         password=connection.password or "",
         schema=schema,
+        options=tuple((k, str(v)) for k, v in connection.extra_dejson.items() if k == "encryption"),
     )
 
 

@@ -1,5 +1,6 @@
 """Our adapters on fresh databases."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,12 @@ import pytest
 from airflow_redcap_etl.core.urls import parse_database_url
 from airflow_redcap_etl.databases import open_database
 
-KINDS = ("sqlite", "postgresql", "mysql")
+KINDS = (
+    "sqlite",
+    "postgresql",
+    "mysql",
+    *(["sqlserver"] if os.environ.get("TEST_MSSQL_URL") else []),
+)
 
 
 @pytest.fixture

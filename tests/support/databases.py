@@ -2,13 +2,18 @@
 
 import re
 import secrets
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import sqlalchemy as sa
 
-DRIVERS = {"postgresql": "postgresql+psycopg", "mysql": "mysql+pymysql"}
+DRIVERS = {
+    "postgresql": "postgresql+psycopg",
+    "mysql": "mysql+pymysql",
+    "sqlserver": "mssql+pymssql",
+}
+ADMIN_DATABASES = {"postgresql": "postgres", "mysql": "mysql", "sqlserver": "master"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +29,7 @@ class Server:
 
     @property
     def admin(self):
-        return Database("postgres" if self.kind == "postgresql" else "mysql", self)
+        return Database(ADMIN_DATABASES[self.kind], self)
 
     @contextmanager
     def database(self):
@@ -40,6 +45,14 @@ class Server:
         if self.kind == "postgresql":
             self.admin.execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
             return
+        if self.kind == "sqlserver":
+            sql = f"SELECT session_id FROM sys.dm_exec_sessions WHERE database_id = DB_ID('{name}')"
+            sql += " AND session_id IS NOT NULL"
+            for (session,) in self.admin.rows(sql):
+                with suppress(sa.exc.DBAPIError):  # already gone
+                    self.admin.execute(f"KILL {session}")
+            self.admin.execute(f"DROP DATABASE IF EXISTS {name}")
+            return
         self.admin.execute(
             "BEGIN NOT ATOMIC DECLARE CONTINUE HANDLER FOR 1094 BEGIN END; "  # already gone
             f"FOR session IN (SELECT id FROM information_schema.processlist WHERE db = '{name}') "
@@ -50,14 +63,14 @@ class Server:
 
 @dataclass(frozen=True)
 class Database:
-    """A database on a server, or a SQLite file. "Double quotes" quote names on all three."""
+    """A database on a server, or a SQLite file. "Double quotes" quote names on all."""
 
     name: str  # for SQLite, the file's path
     server: Server | None = None
 
     @property
     def kind(self):
-        """postgresql, mysql or sqlite."""
+        """postgresql, mysql, sqlserver or sqlite."""
         return self.server.kind if self.server else "sqlite"
 
     @property
@@ -74,7 +87,9 @@ class Database:
         login = [re.sub(r"[\\:]", r"\\\g<0>", part) for part in (at.host, at.user, at.password)]
         if at.kind == "postgresql":
             return ":".join(["PostgreSQL", *login, self.name, "public", str(at.port)])
-        return ":".join(["MySQL", *login, self.name, str(at.port)])
+        return ":".join(
+            ["MySQL" if at.kind == "mysql" else "SQLServer", *login, self.name, str(at.port)]
+        )
 
     @cached_property
     def engine(self):
@@ -104,7 +119,7 @@ class Database:
 
     def columns(self, name):
         with self.engine.connect() as connection:
-            return list(connection.exec_driver_sql(f'SELECT * FROM "{name}" LIMIT 0').keys())
+            return list(connection.exec_driver_sql(f'SELECT * FROM "{name}" WHERE 1 = 0').keys())
 
     def tables(self):
         """Every table's name, sorted; ours that start with ``_etl_`` too."""

@@ -80,6 +80,16 @@ def mariadb_server(*, port=None, password=None, durable=False):
         yield server
 
 
+@contextmanager
+def named_sqlserver():
+    """Not ours to start. The login must be allowed to create and drop databases."""
+    if not (text := os.environ.get("TEST_MSSQL_URL")):
+        raise NotInstalled("no SQL Server is named in TEST_MSSQL_URL")
+    url = sa.make_url(text)
+    login = {"user": url.username, "password": url.password, "ca_file": ""}
+    yield Server(kind="sqlserver", host=url.host, port=url.port or 1433, **login)
+
+
 def _programs(product, *names):
     """Distributions keep servers' programs off an ordinary user's PATH."""
     versions = [*Path("/usr/lib/postgresql").glob("*/bin"), *Path("/usr").glob("pgsql-*/bin")]

@@ -98,7 +98,7 @@ class MySqlConnector(Connector):
             # Whatever the server's defaults: refuse what does not fit, and read \ as an escape.
             connection.cursor().execute(
                 "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO',"
-                " autocommit = 0"
+                " autocommit = 0, default_storage_engine = InnoDB"
             )
             return connection
 

@@ -159,7 +159,7 @@ class PostgresAccess(Access):
         statement = f"COPY (\n{sql}\n) TO STDOUT (FORMAT csv)"
         with driver.cursor() as cursor, cursor.copy(statement) as copy:
             lines = iter(copy)
-            yield Result(fields, (_frame(text, fields, natives) for text in _chunks(lines)))
+            yield Result(fields, (_frame(t, fields, natives) for t in _chunks(lines, len(fields))))
             for _ in lines:  # cancelling would fail the caller's transaction
                 pass
 
@@ -201,12 +201,17 @@ class PostgresAccess(Access):
         self.write(connection, table, frame)
 
     def copy_rows(
-        self, connection: sa.Connection, source: TableName, table: TableName, fields: list[Field]
+        self,
+        connection: sa.Connection,
+        source: TableName,
+        table: TableName,
+        fields: list[Field],
+        where: str = "1 = 1",
     ) -> None:
         db = self.db
         columns = db.quote_all(field.name for field in fields)
         into = f"INSERT INTO {db.quote(table)} ({columns}) OVERRIDING SYSTEM VALUE"
-        db.execute(connection, f"{into} SELECT {columns} FROM {db.quote(source)}")
+        db.execute(connection, f"{into} SELECT {columns} FROM {db.quote(source)} WHERE {where}")
         for field in fields:
             if field.is_auto:
                 sql = f"SELECT MAX({db.quote(field.name)}) FROM {db.quote(table)}"
@@ -217,15 +222,16 @@ class PostgresAccess(Access):
         connection.execute(sa.text(_ADVANCE), given)
 
 
-def _chunks(lines: Iterable[Any]) -> Iterator[bytearray]:
-    """Each begins with a line to skip, or Polars would take its first bytes for a BOM or gzip."""
-    text = bytearray(b"-\n")
+def _chunks(lines: Iterable[Any], width: int) -> Iterator[bytearray]:
+    """Each has a header, or Polars would take a value's first bytes for a BOM or for gzip."""
+    header = ",".join(map(str, range(width))).encode() + b"\n"
+    text = bytearray(header)
     for line in lines:  # the server sends whole rows
         text += line
         if len(text) > FRAME_BYTES // 2:
             yield text
-            text = bytearray(b"-\n")
-    if len(text) > 2:
+            text = bytearray(header)
+    if len(text) > len(header):
         yield text
 
 
@@ -234,7 +240,7 @@ def _frame(text: bytearray, fields: Sequence[Field], natives: Sequence[str]) -> 
         str(place): dtype_of(field.type) if field.type.kind == "integer" else pl.String()
         for place, field in enumerate(fields)
     }
-    frame = pl.read_csv(bytes(text), has_header=False, skip_lines=1, schema=schema)
+    frame = pl.read_csv(bytes(text), schema=schema)
     return pl.DataFrame(
         [
             _decoded(values, field, native)

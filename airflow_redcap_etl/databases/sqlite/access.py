@@ -1,14 +1,13 @@
 """SQLite's types and catalog. A column's declared type says what we let into it."""
 
 import re
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from itertools import chain
+from contextlib import AbstractContextManager
 
 import polars as pl
 import sqlalchemy as sa
 
-from airflow_redcap_etl.databases.access import Access, KeyColumn, Result, fetched, frame_of
+from airflow_redcap_etl.databases.access import Access, KeyColumn, Result
+from airflow_redcap_etl.databases.cursors import read_values
 from airflow_redcap_etl.databases.schema import DataType, Field, TableName, integer
 
 DOUBLE_DIGITS = 15  # all that a column of numeric affinity keeps of a fraction
@@ -20,12 +19,6 @@ _AFFINITIES = {
     "CHAR|CLOB|TEXT": DataType("text"),
     "BLOB": DataType("binary"),
     "REAL|FLOA|DOUB": _FLOAT,
-}
-_OF_DTYPE = {
-    pl.Int64: integer(64),
-    pl.Float64: _FLOAT,
-    pl.Binary: DataType("binary"),
-    pl.String: DataType("text"),
 }
 _KEYS = """
 SELECT 'p', '', name, NULL, NULL, NULL, pk FROM pragma_table_info(:name) WHERE pk
@@ -101,18 +94,8 @@ class SqliteAccess(Access):
         rows = connection.execute(sa.text(_KEYS), {"name": table.name})
         return [KeyColumn(*row[:-1]) for row in rows]
 
-    @contextmanager
-    def read(self, connection: sa.Connection, sql: str) -> Iterator[Result]:
-        """Types belong to values here, so the fields have those of the first rows."""
-        with closing(connection.connection.cursor()) as cursor:
-            cursor.execute(sql)
-            labels = [column[0] for column in cursor.description or ()]
-            frames = fetched(cursor.fetchmany, len(labels), frame_of)
-            first = next(frames, None)
-            dtypes = [pl.Null] * len(labels) if first is None else map(type, first.dtypes)
-            types = (_OF_DTYPE.get(dtype, self.unknown_type) for dtype in dtypes)  # type: ignore[arg-type]
-            fields = [Field(*pair) for pair in zip(labels, types, strict=True)]
-            yield Result(fields, frames if first is None else chain([first], frames))
+    def read(self, connection: sa.Connection, sql: str) -> AbstractContextManager[Result]:
+        return read_values(connection, sql)
 
     def write(self, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame) -> None:
         db, marks = self.db, ", ".join("?" * frame.width)

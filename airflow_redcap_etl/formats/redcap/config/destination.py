@@ -7,7 +7,7 @@ from airflow_redcap_etl.core.connections import Address
 from airflow_redcap_etl.core.errors import EtlError, suggestion
 from airflow_redcap_etl.core.urls import file_address, is_url, parse_database_url, parse_port
 
-_FILE_TYPES = ("SQLite", "CSV")
+_FILE_TYPES = ("SQLite", "CSV", "Parquet")
 _SERVER_FORMS = {
     "MySQL": "host:user:password:database[:port]",
     "PostgreSQL": "host:user:password:database[:schema[:port]]",

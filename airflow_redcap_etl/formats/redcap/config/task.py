@@ -196,9 +196,11 @@ class _TaskReader:
         except EtlError as error:
             self.problems.append(self.entries[key].problem(str(error)))
             return None
-        if address.kind == "csv" and has_sql:
-            self._refuse(key, "SQL cannot run on CSV files.", "Remove the SQL, or use a database.")
-        if address.kind in ("csv", "sqlite"):
+        if (files := {"csv": "CSV", "parquet": "Parquet"}.get(address.kind)) and has_sql:
+            self._refuse(
+                key, f"SQL cannot run on {files} files.", "Remove the SQL, or use a database."
+            )
+        if files or address.kind == "sqlite":
             return address
         verify = self.values.get("db_ssl_verify", False)
         if not self.values.get("db_ssl", verify or not is_url(self.values[key])):

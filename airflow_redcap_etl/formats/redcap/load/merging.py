@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from airflow_redcap_etl.core.tables import Table
+from airflow_redcap_etl.databases.schema import TableName
 from airflow_redcap_etl.formats.redcap.load.workspace import IDS_AT_ONCE, Workspace
 
 # Without an index on a link, each parent row that goes costs a scan of the child table.
@@ -28,10 +29,8 @@ def merge_rows(connection: sa.Connection, workspace: Workspace) -> None:
 
 
 def copy_rows(connection: sa.Connection, workspace: Workspace, table: Table) -> None:
-    db, staged = workspace.db, workspace.staging.name(table.name)
-    columns = db.quote_all(table.names)
-    sql = f"INSERT INTO {db.quote(table.name)} ({columns}) SELECT {columns} FROM {staged}"
-    db.execute(connection, sql)
+    access, staged = workspace.db.access, TableName(workspace.staging.name(table.name))
+    access.copy_rows(connection, staged, TableName(table.name), access.fields(connection, staged))
 
 
 def _scope(workspace: Workspace, table: Table) -> str:

@@ -87,6 +87,8 @@ def align_tables(live: LiveTables, workspace: Workspace, system: Sequence[Table]
             if not live.has(table.name):
                 keys = [] if table in system else keyed.key_clauses(table, live=True)
                 db.create_table(connection, table, extra=keys)
+            elif workspace.plan.replaces_all:
+                db.update_comments(connection, table)
         last = memory_of(live.destination.ledger.state(connection))
         is_as_it_was = last and last.layout_hash == workspace.plan.memory.layout_hash
         if views or not is_as_it_was or not all(live.has(view.name) for view in layout.views):

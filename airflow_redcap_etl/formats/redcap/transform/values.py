@@ -64,7 +64,8 @@ def _label(cells: pl.Series, labels: tuple[tuple[str, str], ...]) -> pl.Series:
 def _text(cells: pl.Series, how: Conversion, storage: Storage) -> Converted:
     tests = {}
     if how.size and storage.enforces_sizes:
-        tests["longer than the column"] = _CELL.str.len_chars() > how.size
+        pairs = _CELL.str.count_matches(r"[\x{10000}-\x{10FFFF}]") if storage.counts_utf16 else 0
+        tests["longer than the column"] = _CELL.str.len_chars() + pairs > how.size
     if storage.max_text_bytes:
         tests["longer than the database allows"] = _CELL.str.len_bytes() > storage.max_text_bytes
     if not storage.holds_nul:

@@ -1,0 +1,72 @@
+"""Results of drivers that say little of a column's type, so that its values must."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from datetime import date, datetime, time
+from decimal import Decimal
+from itertools import chain
+from types import NoneType
+from typing import Any
+
+import polars as pl
+import sqlalchemy as sa
+
+from airflow_redcap_etl.databases.access import Result, dtype_of, fetched
+from airflow_redcap_etl.databases.schema import DataType, Field, integer
+
+SAMPLE_ROWS = 1000
+_AS_THEY_ARE = {
+    bool: DataType("boolean"),
+    int: integer(64),
+    float: DataType("float"),
+    bytes: DataType("binary"),
+    str: DataType("text"),
+}
+_AS_TEXT = {
+    Decimal: DataType("decimal"),
+    date: DataType("date"),
+    time: DataType("time", scale=6),
+    datetime: DataType("datetime", scale=6),
+}
+
+
+@contextmanager
+def read_values(connection: sa.Connection, sql: str) -> Iterator[Result]:
+    """The fields have the types of the first rows; each frame has those of its own."""
+    with closing(connection.connection.cursor()) as cursor:
+        cursor.execute(sql)
+        labels = [column[0] for column in cursor.description or ()]
+        first = cursor.fetchmany(1) if labels else []
+        if first:  # long rows make a short sample
+            size = sum(len(cell) for cell in first[0] if isinstance(cell, str | bytes))
+            first = [*first, *cursor.fetchmany(max(1, SAMPLE_ROWS * 1000 // (size + 1000)))]
+        fields = [Field(a, _type_of([row[n] for row in first])) for n, a in enumerate(labels)]
+        rest = fetched(cursor.fetchmany, len(labels), _frame)
+        yield Result(fields, chain([_frame(first)], rest) if first else iter(()))
+
+
+def _type_of(values: Sequence[Any]) -> DataType:
+    types = set(map(type, values)) - {NoneType}
+    if types == {datetime} and any(value and value.tzinfo for value in values):
+        return DataType("instant", scale=6)
+    known = (_AS_THEY_ARE | _AS_TEXT).get(types.pop()) if len(types) == 1 else None
+    return known or DataType("any")
+
+
+def _frame(rows: Sequence[Sequence[Any]]) -> pl.DataFrame:
+    columns = zip(*rows, strict=True)
+    return pl.DataFrame({str(place): _series(values) for place, values in enumerate(columns)})
+
+
+def _series(values: Sequence[Any]) -> pl.Series:
+    """A column of several types becomes text, or else bytes."""
+    types = set(map(type, values)) - {NoneType}
+    if not types:
+        return pl.repeat(None, len(values), eager=True)
+    if len(types) == 1 and (plain := _AS_THEY_ARE.get(next(iter(types)))):
+        return pl.Series(values, dtype=dtype_of(plain))
+    if bytes in types:
+        blobs = [v if isinstance(v, bytes | NoneType) else str(v).encode() for v in values]
+        return pl.Series(blobs, dtype=pl.Binary)
+    spell = "{:f}".format if types == {Decimal} else str
+    return pl.Series([None if value is None else spell(value) for value in values], dtype=pl.String)

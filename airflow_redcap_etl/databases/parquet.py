@@ -1,0 +1,98 @@
+"""A folder of Parquet files, staged and published as CSV files are."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import sqlalchemy as sa
+
+from airflow_redcap_etl.core.tables import Storage, Table, ViewColumn
+from airflow_redcap_etl.databases.files import CsvFolder, FileStaging, appending, label_of
+from airflow_redcap_etl.databases.schema import TableName
+from airflow_redcap_etl.databases.staging import short_hash
+
+_DTYPES: dict[str, pl.DataType] = {
+    "auto": pl.Int64(),
+    "int": pl.Int64(),
+    "float": pl.Float64(),
+    "date": pl.Date(),
+    "datetime": pl.Datetime("us"),
+}
+_TIME_FORMS = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d")
+
+
+def _schema(table: Table) -> dict[str, pl.DataType]:
+    return {column.name: _DTYPES.get(column.type, pl.String()) for column in table.columns}
+
+
+def _typed(frame: pl.DataFrame, name: str, dtype: pl.DataType) -> pl.Series:
+    values = frame.get_column(name, default=None)
+    if values is None:
+        return pl.repeat(None, frame.height, dtype=dtype, eager=True).alias(name)
+    if values.dtype != pl.String or not dtype.is_temporal():
+        return values.cast(dtype)
+    text = pl.lit(values).str.replace("T", " ", literal=True)
+    times = (text.str.to_datetime(form, time_unit="us", strict=False) for form in _TIME_FORMS)
+    return pl.select(pl.coalesce(times).cast(dtype).alias(name)).to_series()
+
+
+def _rows(paths: list[Path], table: Table) -> Iterator[tuple[Any, ...]]:
+    for path in paths:
+        file = pl.scan_parquet(path, glob=False)
+        present = file.collect_schema()
+        columns = (
+            pl.nth(present.names().index(name)) if name in present else pl.lit(None).alias(name)
+            for name in table.names
+        )
+        for frame in file.select(columns).collect_batches():
+            yield from frame.iter_rows()
+
+
+class ParquetStaging(FileStaging):
+    suffix = ".parquet"
+
+    def _stage(self, table: Table, frame: pl.DataFrame, part: str) -> int:
+        typed = pl.DataFrame([_typed(frame, *column) for column in _schema(table).items()])
+        self._append(table.name, part, typed)
+        for view in self.layout.views:
+            if view.table == table.name:
+                self._append(view.name, part, typed.select(map(_shown, view.columns)))
+        return 0
+
+    def _append(self, name: str, part: str, cells: pl.DataFrame) -> None:
+        stem = f"{short_hash(name)}.{part}"
+        number = len(list(self.folder.glob(f"{stem}.*.part")))
+        with appending(self.folder / f"{stem}.n{number:08}.part") as file:
+            cells.write_parquet(file, compression="lz4", statistics=False)
+
+    def read(self, connection: sa.Connection, table: Table) -> Iterator[tuple[Any, ...]]:
+        return _rows(self._parts(table.name), table)
+
+    def _assemble(self, table: Table, target: Path) -> None:
+        parts, empty = self._parts(table.name), pl.LazyFrame(schema=_schema(table))
+        with appending(target) as file:
+            (pl.scan_parquet(parts, glob=False) if parts else empty).sink_parquet(file)
+
+
+def _shown(column: ViewColumn) -> pl.Expr:
+    if column.labels is None:
+        return pl.col(column.name)
+    texts = [pl.lit(label.text) for label in column.labels]
+    return label_of(column, texts, pl.lit(column.otherwise, pl.String))
+
+
+class ParquetFolder(CsvFolder):
+    title = "Parquet"
+    storage = Storage(enforces_sizes=False)
+    staging = ParquetStaging
+
+    def column_names(self, connection: sa.Connection, table: str) -> list[str]:
+        return pl.scan_parquet(self.path_of(table), glob=False).collect_schema().names()
+
+    def read(self, connection: sa.Connection, table: Table) -> Iterator[tuple[Any, ...]]:
+        return _rows([self.path_of(table.name)], table)
+
+    def count(self, connection: sa.Connection, table: str | TableName) -> int:
+        file = pl.scan_parquet(self.path_of(table), glob=False)
+        return int(file.select(pl.len()).collect().item())

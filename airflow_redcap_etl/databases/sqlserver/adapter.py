@@ -1,0 +1,212 @@
+"""SQL Server's facts and DDL."""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import pairwise
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+
+from airflow_redcap_etl.core.tables import Column, Storage, Table
+from airflow_redcap_etl.databases.base import Binding, Database
+from airflow_redcap_etl.databases.bookkeeping import ExactText, LongText, Moment, Packed
+from airflow_redcap_etl.databases.schema import TableName
+from airflow_redcap_etl.databases.sqlserver.connector import SqlServerConnector
+from airflow_redcap_etl.databases.staging import OWN_PREFIX, short_hash
+
+EXACT = "COLLATE Latin1_General_100_BIN2"
+MAX_NVARCHAR = 4000
+MAX_ROW_BYTES = 8060
+MAX_INLINE_TEXT_BYTES = 26  # a longer value can be moved out of its row
+
+_IN_SCHEMA = "t.schema_id = SCHEMA_ID(COALESCE(NULLIF(:schema, ''), SCHEMA_NAME()))"
+# A view that is not schema-bound finds its table by name, so it needs no care.
+_BINDINGS = f"""
+SELECT t.name, 'trigger', g.name, t.name, NULL, NULL, 0
+  FROM sys.objects t JOIN sys.triggers g ON g.parent_id = t.object_id WHERE {_IN_SCHEMA}
+UNION
+SELECT t.name, 'foreign key', k.name,
+       CASE WHEN h.schema_id = t.schema_id THEN h.name
+            ELSE SCHEMA_NAME(h.schema_id) + '.' + h.name END, p.name, NULL,
+       CASE k.delete_referential_action WHEN 0 THEN 0 ELSE 1 END
+  FROM sys.tables t JOIN sys.foreign_keys k
+    ON t.object_id IN (k.parent_object_id, k.referenced_object_id)
+  JOIN sys.tables h ON h.object_id = k.parent_object_id
+  JOIN sys.tables p ON p.object_id = k.referenced_object_id WHERE {_IN_SCHEMA}
+UNION
+SELECT t.name, CASE o.type WHEN 'V' THEN 'view' WHEN 'SP' THEN 'policy' ELSE 'routine' END,
+       o.name, NULL, NULL, NULL, 0
+  FROM sys.objects t JOIN sys.sql_expression_dependencies d ON d.referenced_id = t.object_id
+  JOIN sys.objects o ON o.object_id = d.referencing_id AND o.parent_object_id = 0
+ WHERE {_IN_SCHEMA} AND d.is_schema_bound_reference = 1 AND o.object_id <> t.object_id
+"""
+_GRANTS = f"""
+SELECT t.name, COALESCE(COL_NAME(t.object_id, g.minor_id), ''), g.permission_name, g.state,
+       USER_NAME(g.grantee_principal_id)
+  FROM sys.objects t JOIN sys.database_permissions g ON g.class = 1 AND g.major_id = t.object_id
+ WHERE {_IN_SCHEMA} ORDER BY g.minor_id
+"""
+_RIGHTS = """
+SELECT 'CREATE TABLE' WHERE HAS_PERMS_BY_NAME(DB_NAME(), 'DATABASE', 'CREATE TABLE') = 0
+UNION ALL
+SELECT 'CREATE VIEW' WHERE HAS_PERMS_BY_NAME(DB_NAME(), 'DATABASE', 'CREATE VIEW') = 0
+UNION ALL
+SELECT 'CONTROL on the schema' WHERE HAS_PERMS_BY_NAME(SCHEMA_NAME(), 'SCHEMA', 'CONTROL') = 0
+"""
+_OWN_TYPES: dict[type[Any], str] = {
+    LongText: "NVARCHAR(MAX)",
+    Packed: "VARBINARY(MAX)",
+    Moment: "DATETIME2(6)",
+}
+for _type, _spelling in _OWN_TYPES.items():
+    compiles(_type, "mssql")(lambda *_, spelling=_spelling, **__: spelling)
+
+
+@compiles(ExactText, "mssql")
+def _exact_text(type_: ExactText, compiler: Any, **kw: Any) -> str:
+    return f"NVARCHAR({type_.length}) {EXACT}"
+
+
+class SqlServer(SqlServerConnector, Database):
+    title = "SQL Server"
+    sql_dialect = "tsql"
+    types = {  # noqa: RUF012
+        **Database.types,
+        "auto": "INT NOT NULL IDENTITY(0,1) PRIMARY KEY",
+        "text": "NVARCHAR(MAX)",
+        "char": "NCHAR",
+        "varchar": "NVARCHAR",
+        "datetime": "DATETIME2",  # DATETIME begins in 1753
+    }
+    access_class = f"{__package__}.access:SqlServerAccess"
+    storage = Storage(counts_utf16=True)
+    max_columns = 1024
+    max_name_bytes = 128
+    epoch_seconds = "DATEDIFF_BIG(MILLISECOND, '19700101', SYSUTCDATETIME()) / 1e3"
+
+    def ends_statement(self, sql: str, words: list[str]) -> bool:
+        pairs = list(pairwise([*words, ""]))
+        not_blocks = ("TRAN", "TRANSACTION", "DISTRIBUTED")
+        opened = sum(a == "CASE" or (a == "BEGIN" and b not in not_blocks) for a, b in pairs)
+        return words.count("END") >= opened
+
+    def _quote(self, name: str) -> str:
+        return "[" + name.replace("]", "]]") + "]"
+
+    def _text_literal(self, value: str) -> str:
+        # A backslash before a line break would join the lines, and a NUL would end the statement.
+        text = "N" + super()._text_literal(value)
+        parted = re.sub(r"\\(?=[\r\n])", r"\\' + N'", text).replace("\0", "' + NCHAR(0) + N'")
+        return text if parted == text else f"(CAST(N'' AS NVARCHAR(MAX)) + {parted})"
+
+    def _binary_literal(self, value: bytes) -> str:
+        return f"0x{value.hex()}"
+
+    def _datetime_literal(self, value: datetime) -> str:
+        return f"CAST('{value.replace(tzinfo=None).isoformat()}' AS DATETIME2)"
+
+    def exact_text(self, expression: str) -> str:
+        return f"CAST({expression} AS NVARCHAR({MAX_NVARCHAR})) {EXACT}"
+
+    def column_type(self, column: Column) -> str:
+        too_long = (column.size or 0) > MAX_NVARCHAR
+        return self.types["text"] if too_long else super().column_type(column)
+
+    def fold(self, name: str) -> str:
+        return name.lower()
+
+    def _comment(self, connection: sa.Connection, table: str, texts: dict[str, str]) -> None:
+        if not texts:
+            return
+        sql = (
+            "SELECT COL_NAME(major_id, minor_id) FROM sys.extended_properties"
+            " WHERE class = 1 AND major_id = OBJECT_ID(:table) AND name = 'MS_Description'"
+        )
+        described = set(connection.scalars(sa.text(sql), {"table": self.quote(table)}))
+        lines = ["DECLARE @schema SYSNAME = SCHEMA_NAME(), @text NVARCHAR(3000)"]
+        for name, text in texts.items():
+            lines.append(
+                f"SET @text = {self.literal(text)};"
+                f" EXEC sp_{'update' if name in described else 'add'}extendedproperty"
+                f" 'MS_Description', @text, 'SCHEMA', @schema, 'TABLE', {self.literal(table)},"
+                f" 'COLUMN', {self.literal(name)}"
+            )
+        self.execute(connection, "; ".join(lines))
+
+    def may_overflow(self, table: Table) -> bool:
+        fixed = {"int": 4, "date": 3, "float": 8, "datetime": 8}
+        widths = (
+            2 * (c.size or 1) if c.type == "char" else fixed.get(c.type, MAX_INLINE_TEXT_BYTES)
+            for c in table.columns
+        )
+        return sum(widths) > MAX_ROW_BYTES
+
+    def drop_tables(self, connection: sa.Connection, names: Collection[str | TableName]) -> None:
+        if len(names) > 1:  # a parent cannot go before its children, even in one statement
+            ids = ", ".join(f"OBJECT_ID({self.literal(self.quote(name))})" for name in names)
+            sql = (
+                "SELECT OBJECT_SCHEMA_NAME(parent_object_id), OBJECT_NAME(parent_object_id), name"
+                f" FROM sys.foreign_keys WHERE parent_object_id IN ({ids})"
+            )
+            for schema, table, key in self.execute(connection, sql).all():
+                holder = self.quote(TableName(table, schema))
+                self.execute(connection, f"ALTER TABLE {holder} DROP CONSTRAINT {self.quote(key)}")
+        super().drop_tables(connection, names)
+
+    def rename_table(self, connection: sa.Connection, old: str | TableName, new: str) -> None:
+        names = f"{self.literal(self.quote(old))}, {self.literal(new)}"
+        self.execute(connection, f"EXEC sp_rename {names}, 'OBJECT'")
+
+    def replace_view(self, connection: sa.Connection, name: str, query: str) -> None:
+        with self._keeping_grants(connection, [name], ""):
+            self.execute(connection, f"DROP VIEW IF EXISTS {self.quote(name)}")
+            self.execute(connection, f"CREATE VIEW {self.quote(name)} AS {query}")
+
+    def index_link(self, connection: sa.Connection, table: Table) -> None:
+        name, on = f"{OWN_PREFIX}{short_hash(table.name)}_link", self.quote(table.name)
+        self.execute(
+            connection,
+            f"IF INDEXPROPERTY(OBJECT_ID({self.literal(on)}), '{name}', 'IndexID') IS NULL"
+            f" CREATE INDEX {name} ON {on} ({self.quote(table.link)})",
+        )
+
+    @contextmanager
+    def remaking(
+        self, connection: sa.Connection, names: Collection[str], schema: str = ""
+    ) -> Iterator[None]:
+        with self.impatient(connection), self._keeping_grants(connection, names, schema):
+            yield
+
+    @contextmanager
+    def _keeping_grants(
+        self, connection: sa.Connection, names: Collection[str], schema: str
+    ) -> Iterator[None]:
+        grants = self._about(connection, _GRANTS, names, schema)
+        yield
+        for name, column, permission, state, user in grants:
+            table = self.quote(TableName(name, schema))
+            what = f"{permission} ON {table}" + (f" ({self.quote(column)})" if column else "")
+            verb = {"D": "DENY", "R": "REVOKE"}.get(state, "GRANT")
+            option = " WITH GRANT OPTION" if state == "W" else ""
+            found = f"COL_LENGTH({self.literal(table)}, {self.literal(column)})"
+            found = found if column else f"OBJECT_ID({self.literal(table)})"
+            statement = f"{verb} {what} TO {self.quote(user)}{option}"
+            self.execute(connection, f"IF {found} IS NOT NULL {statement}")
+
+    def _about(
+        self, connection: sa.Connection, sql: str, names: Collection[str], schema: str
+    ) -> list[sa.Row[*tuple[Any, ...]]]:
+        wanted = set(map(self.fold, names))
+        rows = connection.execute(sa.text(sql), {"schema": schema})
+        return [row for row in rows if self.fold(row[0]) in wanted]
+
+    def bindings(
+        self, connection: sa.Connection, names: Collection[str], schema: str = ""
+    ) -> list[Binding]:
+        return [Binding(*row) for row in self._about(connection, _BINDINGS, names, schema)]
+
+    def missing_rights(self, connection: sa.Connection, names: Collection[str]) -> list[str]:
+        return list(self.execute(connection, _RIGHTS).scalars())

@@ -1,0 +1,171 @@
+"""Connections to SQL Server, their TLS and locks, and what the server's errors mean."""
+
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pymssql
+import sqlalchemy as sa
+from pymssql._mssql import MSSQLException
+
+from airflow_redcap_etl.core.errors import EtlError, TransientError
+from airflow_redcap_etl.databases.base import RowTooWideError
+from airflow_redcap_etl.databases.connector import Connector
+from airflow_redcap_etl.databases.staging import OWN_PREFIX, short_hash
+
+LOCK_WAIT_MILLISECONDS = 1000  # new readers queue behind a statement that waits
+# Error numbers, from sys.messages and, from 20000, FreeTDS.
+TOO_WIDE = {511, 1701, 1702}
+LOCK_WAIT = 1222
+BAD_LOGIN = {916, 4060, 18452, 18456, 18486, 18487, 18488}
+TRANSIENT = {1204, 1205, LOCK_WAIT, 3960, 6005, 40197, 40501, 40613, 49918}
+CONNECTION_LOST = {20002, 20003, 20004, 20006, 20009, 20012, 20013, 20017, 20047}
+# Their messages quote names or the user's own SQL. Any other may quote a value.
+WITHOUT_VALUES = {102, 156, 207, 208, 209, 213, 229, 230, 262, 515, 547, 2714, 2760, 2812, 3701}
+WITHOUT_VALUES |= {3726, 3729, 4104, 4121, 8115, 9002} | BAD_LOGIN | TRANSIENT | CONNECTION_LOST
+
+_ENVIRONMENT = threading.Lock()
+
+
+def number_and_text(error: BaseException | None) -> tuple[int, str]:
+    given: Any = error.args if error else ()
+    given = given[0] if given and isinstance(given[0], tuple) else given
+    number, text, *_ = (*given, 0, "")
+    if not isinstance(number, int):
+        return 0, ""
+    text = text.decode(errors="replace") if isinstance(text, bytes) else str(text)
+    own_words = re.split(r"DB-Lib error message \d+, severity \d+:\n", text)
+    return number, next(filter(None, own_words), "").strip().partition("\n")[0]
+
+
+def _lock_rows(_: sa.Connection, statement: Any, *rest: Any) -> tuple[Any, ...]:
+    """T-SQL has no FOR UPDATE, and SQLAlchemy leaves it out without a word."""
+    if isinstance(statement, sa.Select) and statement._for_update_arg is not None:
+        for table in statement.get_final_froms():
+            statement = statement.with_hint(table, "WITH (UPDLOCK, ROWLOCK)")
+    return statement, *rest[:2]
+
+
+class SqlServerConnector(Connector):
+    def connect(self) -> Any:
+        address = self.address
+        if self.hooked:
+            is_encrypted = dict(address.options).get("encryption") in ("require", "strict")
+            if address.tls.required and not is_encrypted:
+                fix = 'Add "encryption": "require" to the connection\'s extra.'
+                raise EtlError(f"{self} is not using TLS.", fix)
+            return self.hooked.connect()
+        encryption = dict(address.options).get("encryption")
+        if (address.tls.required or address.tls.verify) and encryption != "strict":
+            encryption = "require"
+        host = f"[{address.host}]" if ":" in address.host else address.host
+        arguments: dict[str, Any] = {
+            "server": host if "\\" in host else f"{host}:{address.port or 1433}",
+            "user": address.user,
+            "password": address.password,
+            "database": address.database,
+            "encryption": encryption,
+        }
+        with self._verifying():
+            return pymssql.connect(
+                **arguments, appname="redcap-etl", login_timeout=20, use_datetime2=True
+            )
+
+    @contextmanager
+    def _verifying(self) -> Iterator[None]:
+        """FreeTDS checks a certificate only if its configuration file names an authority."""
+        if not self.address.tls.verify:
+            with _ENVIRONMENT:
+                yield
+            return
+        server = self.address.host.partition("\\")[0]
+        with _ENVIRONMENT, tempfile.NamedTemporaryFile("w") as file:
+            file.write(
+                f"[global]\nca file = {self.address.tls.ca_file or 'system'}\n"
+                f"check certificate hostname = yes\n[{server}]\nhost = {server}\n"
+            )
+            file.flush()
+            usual, os.environ["FREETDSCONF"] = os.environ.get("FREETDSCONF"), file.name
+            try:
+                yield
+            finally:
+                del os.environ["FREETDSCONF"]
+                os.environ.update({"FREETDSCONF": usual} if usual else {})
+
+    def _create_engine(self) -> sa.Engine:
+        def connect() -> Any:
+            connection = self.connect()
+            # Whatever the server's defaults: count rows, and let no error pass as a warning.
+            connection.cursor().execute("SET NOCOUNT OFF; SET XACT_ABORT ON")
+            return connection
+
+        engine = sa.create_engine("mssql+pymssql://", creator=connect, pool_pre_ping=True)
+        sa.event.listen(engine, "before_execute", _lock_rows, retval=True)
+        return engine
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        with super().explained():
+            try:
+                yield
+            except MSSQLException as error:  # bulk copy raises the driver's inner errors
+                raise self.explain(error) from None
+
+    def explain(self, error: Exception) -> EtlError:
+        number, message = number_and_text(error)
+        if number in TOO_WIDE:
+            return RowTooWideError("A row is too wide for SQL Server.")
+        if not number:
+            return EtlError(f"{self}: the driver raised {type(error).__name__}.")
+        if number not in WITHOUT_VALUES:  # keep the words before the first quote or number
+            message = re.split(r"['\"(=\d]", message)[0] if number < 50000 else "RAISERROR"
+        text = f"{self}: {message.strip(' .:')} (error {number})."
+        if number in BAD_LOGIN:
+            return EtlError(text, "Check the user, password and database name.")
+        if number in CONNECTION_LOST:  # FreeTDS words a refused certificate no differently
+            is_secure = self.address.tls.required or self.address.tls.verify
+            tls = ", and offers TLS with a certificate that is trusted" if is_secure else ""
+            return TransientError(text, f"Check that the server can be reached{tls}.")
+        return TransientError(text) if number in TRANSIENT else EtlError(text)
+
+    def identity(self) -> tuple[Any, ...]:
+        with self.reading() as connection:
+            sql = "SELECT @@SERVERNAME, DB_NAME(), SCHEMA_NAME()"
+            return tuple(self.execute(connection, sql).one())
+
+    def _take(self, connection: sa.Connection, name: str, milliseconds: int) -> bool:
+        """An application lock, which ends with the transaction."""
+        sql = (
+            f"DECLARE @taken INT; EXEC @taken = sp_getapplock @Resource = '{name}',"
+            f" @LockMode = 'Exclusive', @LockOwner = 'Transaction', @LockTimeout = {milliseconds};"
+            " SELECT @taken"
+        )
+        return bool(self.execute(connection, sql).scalar_one() >= 0)
+
+    def _lock(self, connection: sa.Connection) -> None:
+        if not self._take(connection, OWN_PREFIX, 3_600_000):
+            raise TransientError(f"Another load has been publishing to {self} for an hour.")
+
+    def _try_lock(self, connection: sa.Connection, name: str) -> bool:
+        return self._take(connection, OWN_PREFIX + short_hash(name), 0)
+
+    @contextmanager
+    def impatient(self, connection: sa.Connection) -> Iterator[None]:
+        self.execute(connection, f"SET LOCK_TIMEOUT {LOCK_WAIT_MILLISECONDS}")
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            raise self.in_use() if number_and_text(error.orig)[0] == LOCK_WAIT else error from None
+        finally:
+            if not connection.invalidated:
+                self.execute(connection, "SET LOCK_TIMEOUT -1")
+
+    def run_statement(self, cursor: Any, sql: str) -> None:
+        with self.explained():
+            cursor.execute(sql)
+            while cursor.nextset():  # a later statement's error comes with its result
+                pass

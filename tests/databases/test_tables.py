@@ -1,0 +1,149 @@
+"""Reflection, copies of tables, temporary tables, locks and replacing a table."""
+
+import secrets
+
+import polars as pl
+import pytest
+
+from airflow_redcap_etl.core.errors import BusyError, EtlError
+from airflow_redcap_etl.databases import open_database
+from airflow_redcap_etl.databases.reflection import create_like, temporary_table
+from airflow_redcap_etl.databases.replacing import replace_table, staged_name
+from airflow_redcap_etl.databases.rows import fetch, write_rows
+from airflow_redcap_etl.databases.schema import (
+    DataType,
+    Field,
+    ForeignKey,
+    TableInfo,
+    TableName,
+    integer,
+)
+from tests.databases.helpers import copy, described, rows, run, write
+
+PERSON = TableInfo(
+    TableName("person"),
+    (
+        Field("id", integer(32), is_auto=True),
+        Field("code", DataType("text", 10), nullable=False),
+        Field('Odd ]`"%', DataType("decimal", 6, 2)),
+    ),
+    primary_key=("id",),
+    unique_keys=(("code", "id"),),
+)
+
+
+def test_a_table_is_described(db):
+    run(
+        db,
+        "CREATE TABLE p (a INT NOT NULL, b INT NOT NULL, PRIMARY KEY (b, a))",
+        "CREATE TABLE c (x INT, y INT, note VARCHAR(7) DEFAULT 'it''s' NOT NULL, UNIQUE (note),"
+        " FOREIGN KEY (y, x) REFERENCES p (b, a))",
+    )
+    child = described(db, "c")
+    assert described(db, "p").primary_key == ("b", "a")
+    assert child.unique_keys == (("note",),)
+    assert child.foreign_keys == (ForeignKey(("y", "x"), TableName("p"), ("b", "a")),)
+    note = child.field("NOTE")
+    assert (note.type.kind, note.type.size, note.nullable) == ("text", 7, False)
+    assert "'it''s'" in note.default
+    assert described(db, "missing") is described(db, TableName("c", "nowhere")) is None
+
+
+def test_a_copy_of_a_table_keeps_its_keys_and_numbers_on(db, target):
+    with db.transaction() as connection:
+        create_like(db, connection, PERSON)
+    write(db, "person", id=[0, 7], code=["a", "A"])
+    copy(db, target, "person")
+    run(target, "INSERT INTO person (code) VALUES ('b')")
+
+    made = described(target, "person")
+    assert (made.names, made.primary_key, made.unique_keys) == (
+        PERSON.names,
+        ("id",),
+        (("code", "id"),),
+    )
+    assert rows(target, "SELECT id, code FROM person ORDER BY 1") == [(0, "a"), (7, "A"), (8, "b")]
+
+
+def test_a_temporary_table_commits_nothing(db):
+    run(db, "CREATE TABLE t (code VARCHAR(5))")
+    with db.session() as connection:
+        db.execute(connection, "INSERT INTO t VALUES ('a')")
+        with temporary_table(db, connection, described(db, "t").fields, ["code"]) as table:
+            write_rows(db, connection, table, [pl.DataFrame({"code": ["a", "b\\"]})])
+            sql = f"SELECT s.code FROM {db.quote(table.name)} s JOIN t ON t.code = s.code"
+            assert fetch(db, connection, sql).rows() == [("a",)]
+        assert db.access.fields(connection, table.name) == []
+    assert rows(db, "SELECT * FROM t") == []
+
+
+def test_a_lock_has_one_holder(db):
+    other = open_database(db.address, None)
+    with db.locked("obs"), other.locked("visits", wait=0):
+        with pytest.raises(BusyError, match="'obs'"), other.locked("obs", wait=0.2):
+            pass
+    with other.locked("obs", wait=0):
+        pass
+    other.close()
+
+
+def replace_with(db, name, value, columns="n INT NOT NULL PRIMARY KEY", then=None):
+    staged = staged_name(name)
+    run(
+        db,
+        f"DROP TABLE IF EXISTS {db.quote(staged)}",
+        f"CREATE TABLE {db.quote(staged)} ({columns})",
+    )
+    write(db, staged, n=[value])
+    replace_table(db, staged, name, then)
+    assert described(db, staged) is None
+
+
+def test_a_table_is_replaced_under_its_view(db):
+    replace_with(db, "t", 1)
+    replace_with(db, "t", 2, then=lambda c: db.execute(c, "UPDATE t SET n = n * 10"))
+    run(db, "CREATE VIEW v AS SELECT n FROM t")
+    assert rows(db, "SELECT n FROM v") == [(20,)]
+    replace_with(db, "t", 3)
+    assert rows(db, "SELECT n FROM v") == [(3,)]
+
+
+def test_a_bound_table_is_refilled_or_left_whole(db):
+    replace_with(db, "t", 1)
+    run(db, "CREATE TABLE c (n INT, FOREIGN KEY (n) REFERENCES t (n))")
+    replace_with(db, "t", 2)
+    assert described(db, "c").foreign_keys[0].parent == TableName("t")
+    with pytest.raises(EtlError, match="columns of 't' must change.*foreign key"):
+        replace_with(db, "t", 3, "n INT, more INT")
+    assert rows(db, "SELECT * FROM t") == [(2,)]
+
+
+@pytest.mark.parametrize("kind", ["postgresql", "mysql"])
+def test_a_refill_never_cascades(adapter, kind):
+    replace_with(db := adapter(kind), "t", 1)
+    run(db, "CREATE TABLE c (n INT, FOREIGN KEY (n) REFERENCES t (n) ON DELETE CASCADE)")
+    write(db, "c", n=[1])
+    with pytest.raises(EtlError, match="would change other rows"):
+        replace_with(db, "t", 1)
+    assert rows(db, "SELECT * FROM c") == [(1,)]
+
+
+def test_grants_survive_in_another_schema(adapter):
+    db, name, role = adapter("postgresql"), TableName("t", "other"), f"r{secrets.token_hex(4)}"
+    run(db, "CREATE SCHEMA other", "CREATE TABLE t (mine INT)")
+    replace_with(db, name, 1)
+    run(db, f"CREATE ROLE {role}", f"GRANT SELECT ON other.t TO {role}")
+    replace_with(db, name, 2, "n INT, more INT")
+    may_read = rows(db, f"SELECT has_table_privilege('{role}', 'other.t', 'SELECT')")
+    run(db, f"DROP OWNED BY {role}", f"DROP ROLE {role}")
+    assert may_read == [(True,)]
+    assert described(db, "t").names == ["mine"]
+
+
+def test_a_partition_is_replaced_alone(db):
+    run(db, "CREATE TABLE t (n INT, site INT)", "CREATE TABLE s (n INT, site INT)")
+    write(db, "t", n=[1, 2], site=[1, 2])
+    write(db, "s", n=[3], site=[2])
+    with db.transaction() as connection:
+        db.access.replace_partition(connection, TableName("t"), TableName("s"), "SITE", "2")
+    assert rows(db, "SELECT * FROM t ORDER BY n") == [(1, 1), (3, 2)]
