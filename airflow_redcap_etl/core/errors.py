@@ -64,6 +64,6 @@ def explain(error: BaseException) -> str:
     """Text fit for a log. An unforeseen error may quote data, so only its type is given."""
     if isinstance(error, EtlError):
         return str(error)
-    if isinstance(error, OSError):
+    if isinstance(error, OSError | ImportError):
         return f"{type(error).__name__}: {error}"
     return f"Unexpected {type(error).__name__}."
