@@ -14,7 +14,7 @@ from airflow_redcap_etl.core.errors import EtlError, explain
 from airflow_redcap_etl.core.execution import persist, run_tree
 from airflow_redcap_etl.core.process import MappedStep, Process, Step
 from airflow_redcap_etl.core.run import Message, Resources, Result, Run, RunOptions, utc_now
-from airflow_redcap_etl.core.tree import Group, chosen_steps
+from airflow_redcap_etl.core.tree import Group, Node, chosen_steps
 
 OnLog = Callable[[Message], None]
 OnProgress = Callable[[str, float], object]  # a step's id, and the share of it that is done
@@ -128,7 +128,8 @@ class _Execution:
             if step.id in chosen:
                 self._step(step, run)
 
-        for node in (work, *(step for step in steps if step.is_final)):
+        nodes: list[Node] = [work, *(step for step in steps if step.is_final)]
+        for node in nodes:
             try:
                 run_tree(node, self.run, run_step)
             except (Exception, KeyboardInterrupt) as error:

@@ -36,11 +36,11 @@ class SupersededError(EtlError):
         )
 
 
-def _holder(run: Run) -> str | None:
+def holder_of(run: Run) -> str | None:
     return f"{os.getpid()} {socket.gethostname()}" if run.in_one_process else None
 
 
-def _has_died(holder: str | None) -> bool:
+def has_died(holder: str | None) -> bool:
     """Spares the wait for a killed command's lease. A wrong guess is safe, because of the fence."""
     pid, _, host = (holder or "").partition(" ")
     if host != socket.gethostname():
@@ -64,7 +64,7 @@ class Lease:
     @classmethod
     def acquire(cls, ledger: Ledger, run: Run, window: Window) -> Self:
         """Begin the run, or continue it if it is the latest and unfinished. Raises BusyError."""
-        db, holder = ledger.db, _holder(run)
+        db, holder = ledger.db, holder_of(run)
         install(db)
         with db.exclusive() as connection:
             is_live = LEASES.c.expires > sa.literal_column(db.epoch_seconds)
@@ -77,7 +77,7 @@ class Lease:
             lease = cls._find(connection, ledger, RUNS.c.run_id == run.id)
             is_latest = lease is not None and lease.number == number
             is_mine = is_latest and last_holder == holder
-            if is_held and not is_mine and not _has_died(last_holder):
+            if is_held and not is_mine and not has_died(last_holder):
                 raise BusyError(f"Another run of {ledger.process} is working in {db}.")
             if lease is None or not is_latest or lease.outcome == "success":
                 window = lease.window if lease else window  # fixed once per run id

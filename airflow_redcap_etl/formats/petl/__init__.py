@@ -1,0 +1,1 @@
+"""PETL job trees."""

@@ -1,0 +1,1 @@
+"""PETL's files: application.yml, datasources and jobs. Nothing here connects."""

@@ -1,0 +1,46 @@
+"""Which files are jobs, and which jobs run by themselves."""
+
+import re
+from pathlib import Path
+
+from airflow_redcap_etl.core.errors import ConfigError
+from airflow_redcap_etl.files import read_text
+from airflow_redcap_etl.formats.petl.config.application import Application, find_application
+from airflow_redcap_etl.formats.petl.config.variables import REFERENCE
+from airflow_redcap_etl.formats.petl.expansion import AZURE, ITERATING, PIPELINE
+from airflow_redcap_etl.formats.petl.leaves import LEAF_TYPES
+from airflow_redcap_etl.formats.petl.process import open_library
+from airflow_redcap_etl.formats.petl.settings import PetlSettings
+from airflow_redcap_etl.yaml_files import read_map
+
+_TYPES = (*LEAF_TYPES, PIPELINE, ITERATING, AZURE)
+_KNOWN_TYPE = re.compile(rf"""\btype["']?\s*:\s*["']?(?:{"|".join(_TYPES)})\b""")
+_JOB_KEY = re.compile(r"^(?:type|path|configuration)\s*:", re.MULTILINE)
+
+
+def is_job(path: Path) -> bool:
+    if re.match(r"application[.-]", path.name):
+        return False
+    try:
+        text = read_text(path)
+    except ConfigError:
+        try:
+            return path.is_file() and path.is_relative_to(Application(path).job_dir)
+        except (ConfigError, OSError):
+            return False
+    return bool(_KNOWN_TYPE.search(text) or (_JOB_KEY.search(text) and find_application(path)))
+
+
+def is_entry(path: Path, settings: PetlSettings) -> bool:
+    """Whether something would start it. Nothing else tells an entry job from a template."""
+    library = open_library(path, settings)
+    if settings.schedule or path.resolve() in library.application.startup_jobs():
+        return True
+    written = read_map(path, last_wins=True)
+    try:
+        job = library.entry(path)
+    except ConfigError:
+        if REFERENCE.search(str(written.get("path"))) and "schedule" not in written:
+            return False  # a template, which only its caller's parameters complete
+        raise
+    return library.cron(job) is not None

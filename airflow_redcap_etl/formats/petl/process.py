@@ -1,0 +1,114 @@
+"""A PETL entry job compiled to a process."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from airflow_redcap_etl.core.connections import Address
+from airflow_redcap_etl.core.description import Description, InlineSecret
+from airflow_redcap_etl.core.errors import ConfigError, EtlError, Problem
+from airflow_redcap_etl.core.process import Process
+from airflow_redcap_etl.core.run import Run
+from airflow_redcap_etl.core.status import Status
+from airflow_redcap_etl.core.tree import Group, linked, matches, steps_in
+from airflow_redcap_etl.formats.petl.config.application import Application
+from airflow_redcap_etl.formats.petl.config.datasources import Datasource
+from airflow_redcap_etl.formats.petl.config.jobs import Library
+from airflow_redcap_etl.formats.petl.expansion import Expansion
+from airflow_redcap_etl.formats.petl.leaves import Kettle
+from airflow_redcap_etl.formats.petl.settings import PetlSettings
+from airflow_redcap_etl.formats.petl.steps import Context, Finish, Start
+
+
+@dataclass(frozen=True, kw_only=True)
+class PetlProcess(Process):
+    context: Context
+
+    format = "petl"
+    options = ("full", "only", "resume", "dry_run", "commit")
+
+    def _datasources(self) -> list[Datasource]:
+        used = (each for leaf in self.context.leaves for each in (leaf.source, leaf.target))
+        return list(dict.fromkeys(filter(None, used)))
+
+    def describe(self) -> Description:
+        leaves = self.context.leaves
+        labels = {each: str(_address(each) or each.name) for each in self._datasources()}
+        return Description(
+            sources=tuple(dict.fromkeys(labels[leaf.source] for leaf in leaves if leaf.source)),
+            destinations=tuple(
+                dict.fromkeys(labels[leaf.target] for leaf in leaves if leaf.target)
+            ),
+            tables=tuple(dict.fromkeys(leaf.table for leaf in leaves if leaf.table)),
+        )
+
+    def inline_secrets(self) -> list[InlineSecret]:
+        return [
+            InlineSecret(holds=address, override=datasource.name)
+            for datasource in self._datasources()
+            if (address := _address(datasource)) and address.password
+        ]
+
+    def check_files(self) -> Iterator[Problem]:
+        problems: dict[Path, tuple[Problem, ...]] = {}
+        for leaf in self.context.leaves:
+            for file in leaf.files():
+                try:
+                    file.require() if isinstance(leaf, Kettle) else file.read()
+                except ConfigError as error:
+                    problems.setdefault(file.path, error.problems)
+        for datasource in self._datasources():
+            try:
+                datasource.address()
+            except ConfigError as error:
+                problems[datasource.written.file] = error.problems
+        return (problem for found in problems.values() for problem in found)
+
+    def check_services(self, run: Run) -> Iterator[Problem]:
+        from airflow_redcap_etl.formats.petl.work.inspection import service_problems
+
+        return service_problems(self.context, self._datasources(), run)
+
+    def unfinished_run(self, run: Run) -> str | None:
+        runs = self.status(run)[0].runs
+        return runs[0].run_id if runs and runs[0].outcome != "success" else None
+
+    def status(self, run: Run) -> list[Status]:
+        from airflow_redcap_etl.formats.petl.work.inspection import status
+
+        return [status(self.context, run)]
+
+
+def _address(datasource: Datasource) -> Address | None:
+    with suppress(EtlError):
+        return datasource.address()
+    return None
+
+
+def open_library(path: Path, settings: PetlSettings) -> Library:
+    return Library(Application(path, settings.overrides, settings.timezone))
+
+
+def compile_process(path: Path, process_id: str, settings: PetlSettings) -> PetlProcess:
+    library = open_library(path, settings)
+    context = Context(process_id, library.application, settings)
+    job, expansion = library.entry(path), Expansion(context, library)
+    cron, work = library.cron(job), expansion.members_of(job, path)
+    for glob in settings.collapse:
+        if not any(matches(id, [glob]) for id in expansion.group_ids):
+            cause, fix = f"No group matches '{glob}'.", "The plan command lists them."
+            library.warn(Problem(cause, fix, path, key="collapse"))
+    # Linked with the rest, but run apart from it, as it follows a failure too.
+    ends = Start(id="start", context=context), Finish(id="finish", context=context)
+    whole = linked(Group(id="", members=(ends[0], work, ends[1])))
+    return PetlProcess(
+        id=process_id,
+        path=path,
+        settings=settings,
+        steps=tuple(steps_in(whole)),
+        tree=Group(id="", members=whole.members[:-1]),
+        quartz_cron=cron,
+        warnings=tuple(library.warnings.values()),
+        context=context,
+    )

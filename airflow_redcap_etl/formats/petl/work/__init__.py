@@ -1,0 +1,1 @@
+"""What the steps do. Imported only when one runs."""

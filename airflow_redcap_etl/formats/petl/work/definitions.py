@@ -1,0 +1,225 @@
+"""A job's ``create table`` file, under any name and for any of our databases.
+
+Only what is particular to T-SQL is rewritten, so a file may also use the target's own types.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from sqlglot import Dialect
+from sqlglot.dialects.dialect import NormalizationStrategy
+
+from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.databases.base import Database
+from airflow_redcap_etl.databases.placeholders import masked
+from airflow_redcap_etl.databases.schema import DataType, TableName, integer
+from airflow_redcap_etl.formats.petl.leaves import ExtraColumn, Partition
+
+TSQL = "tsql"
+_TYPES = {
+    "bit": DataType("boolean"),
+    "tinyint": integer(16),
+    "money": DataType("decimal", 19, 4),
+    "smallmoney": DataType("decimal", 10, 4),
+    "uniqueidentifier": DataType("text", 36),
+    "datetimeoffset": DataType("instant"),
+    "time": DataType("time"),
+    **dict.fromkeys(("decimal", "numeric"), DataType("decimal", 18, 0)),
+    **dict.fromkeys(("float", "real"), DataType("float")),
+    **dict.fromkeys(("datetime", "datetime2", "smalldatetime"), DataType("datetime")),
+    **dict.fromkeys(("varchar", "nvarchar", "nchar", "text", "ntext", "xml"), DataType("text")),
+    **dict.fromkeys(("binary", "varbinary", "image"), DataType("binary")),
+}
+_NAME = r'(?:"[^"]*"|[\w$#]+)'  # in masked text, where every quoted name has double quotes
+_FLAGS = re.IGNORECASE | re.DOTALL
+_CREATE = re.compile(
+    rf"\bcreate\s+table\s+(?:if\s+not\s+exists\s+)?{_NAME}(?:\s*\.\s*{_NAME})*\s*\(", _FLAGS
+)
+_COLUMN = re.compile(rf"\s*({_NAME})\s+({_NAME})(\s*\([^)]*\))?", _FLAGS)
+_KEY = re.compile(
+    rf"\s*(?:(?:constraint|(?:primary|foreign)\s+key|unique|check)\b"
+    rf"|(?:key|index)\s*(?:{_NAME}\s*)?\w*\s*\(\s*(?!max\b)[^\d\s])",
+    _FLAGS,
+)
+_CONSTRAINT_NAME = re.compile(rf"\bconstraint\s+{_NAME}", _FLAGS)
+_IDENTITY = re.compile(r"(?<!\bas\s)\bidentity\b(?:\s*\([^)]*\))?", _FLAGS)
+_STORAGE = re.compile(
+    rf"\b(?:(?:non)?clustered|rowguidcol|sparse|not\s+for\s+replication)\b|\bwith\s*\([^)]*\)"
+    rf"|\b(?:textimage_)?on\s+(?!delete\b|update\b|conflict\b){_NAME}(?:\s*\([^)]*\))?"
+    r"|\bcollate\s+\w+_c[is]_a[is]\w*",
+    _FLAGS,
+)
+_ONLY_TSQL = re.compile(
+    r"\[\w|\(\s*max\s*\)|\bidentity\s*\(|\bbit\b(?!\s*\()|getdate|clustered", _FLAGS
+)
+_ON_ITS_OWN = r"\b(?:create|alter|insert|grant|comment)\b"
+
+
+def unquoted(name: str) -> str:
+    return name.strip().strip('[]"`')
+
+
+def stored_name(db: Database, name: str) -> str:
+    """As the database would keep it if it were not quoted, so that users' SQL need not quote it."""
+    strategy = Dialect.get_or_raise(db.sql_dialect).normalization_strategy
+    folds = strategy is NormalizationStrategy.LOWERCASE and not name.strip().startswith('"')
+    return unquoted(name).lower() if folds else unquoted(name)
+
+
+def table_name(db: Database, text: str) -> TableName:
+    *schemas, name = (stored_name(db, part) for part in text.split("."))
+    if len(schemas) > 1:
+        raise EtlError(f"'{text}' names a database.", "Leave that to the datasource.")
+    is_usual = not schemas or schemas[0].lower() == "dbo"
+    return TableName(name, "" if is_usual and db.sql_dialect != TSQL else "".join(schemas))
+
+
+def outermost(code: str) -> str:
+    """Masked SQL, with all that is within parentheses blanked too."""
+    letters, depth = [], 0
+    for letter in code:
+        depth -= letter == ")"
+        letters.append(" " if depth > 0 else letter)
+        depth += letter == "("
+    return "".join(letters)
+
+
+def portable_clock(sql: str, dialect: str) -> str:
+    clock = re.compile(r"\b(?:getdate|sysdatetime)\s*\(\s*\)", _FLAGS)
+    return _Code(sql, dialect).sub(clock, "(CURRENT_TIMESTAMP)").text
+
+
+class _Code:
+    """SQL that is searched with its strings and comments hidden."""
+
+    def __init__(self, text: str, dialect: str, mask: str | None = None) -> None:
+        self.text, self.dialect = text, dialect
+        self.mask = masked(text, dialect) if mask is None else mask
+
+    def __getitem__(self, part: slice) -> "_Code":
+        return _Code(self.text[part], self.dialect, self.mask[part])
+
+    def sub(self, pattern: re.Pattern[str], new: str = "") -> "_Code":
+        text = self.text
+        for found in reversed(list(pattern.finditer(self.mask))):
+            text = text[: found.start()] + new + text[found.end() :]
+        return self if text == self.text else _Code(text, self.dialect)
+
+    def split(self, separator: str) -> Iterator["_Code"]:
+        """Outside parentheses. Each part comes without the comments around it."""
+        start = 0
+        for found in re.finditer(f"{separator}|\\Z", outermost(self.mask), _FLAGS | re.MULTILINE):
+            part, start = self[start : found.start()], found.end()
+            if part.mask.strip():
+                yield part[len(part.mask) - len(part.mask.lstrip()) : len(part.mask.rstrip())]
+
+
+class Definition:
+    def __init__(
+        self,
+        db: Database,
+        text: str,
+        *,
+        is_tsql: bool,
+        extra_columns: Sequence[ExtraColumn] = (),
+        partition: Partition | None = None,
+    ) -> None:
+        """Without ``is_tsql``, a file is translated only if it shows itself to be T-SQL."""
+        self._db = db
+        self._dialect = TSQL if re.search(r"\[\w", text) else db.sql_dialect
+        code = _Code(text, self._dialect)
+        if len(found := list(_CREATE.finditer(code.mask))) != 1:
+            cause = f"It has {len(found)} statements of the form 'create table name (...)'."
+            raise EtlError(cause, "Give it one.")
+        opened = found[0].end() - 1
+        if (closed := outermost(code.mask[opened:]).find(")")) < 0:
+            raise EtlError("The list of columns is never closed.", "End it with ')'.")
+        lines = list(code[opened + 1 : opened + closed].split(","))
+        last = max((n for n, line in enumerate(lines, 1) if not _KEY.match(line.mask)), default=0)
+        lines[last:last] = [_Code(f"{c.name} {c.type}", self._dialect) for c in extra_columns]
+        # What precedes it can only drop or guard the table, which is now our work.
+        if re.search(_ON_ITS_OWN, code.mask[: found[0].start()], _FLAGS):
+            raise EtlError(
+                "Another statement precedes 'create table'.", "Give it a sql-execution job."
+            )
+        rest = code[opened + closed + 1 :].sub(re.compile(r"\bend\b[\s;]*(?:go\s*)?\Z", _FLAGS))
+        ended = re.search(
+            r";|^\s*go\s*$|\b(?:create|alter|insert|grant)\b|\Z", rest.mask, _FLAGS | re.M
+        )
+        assert ended
+        options, following = (
+            rest[: ended.start()],
+            list(rest[ended.start() :].split(r";|^\s*go\s*$")),
+        )
+        self._translates = db.sql_dialect != TSQL and (is_tsql or self._looks_foreign(text, lines))
+        self._has_key = re.search(r"\bprimary\s+key\b", code.mask, _FLAGS) is not None
+        # Names of constraints must be unique in a schema, which the live table's would not allow.
+        self._lines = [self._line(line.sub(_CONSTRAINT_NAME)) for line in lines]
+        self._options = "".join(f" {self._plain(part)}" for part in options.split(";")).rstrip()
+        if self._translates:
+            self._options = self._options or db.table_options
+        if partition:
+            self._options += db.access.partition_clause(
+                unquoted(partition.scheme), unquoted(partition.column)
+            )
+        self.following = [self._plain(statement) for statement in following]  # such as its indexes
+
+    def create(self, name: TableName) -> str:
+        body = ",\n".join(self._lines)
+        return f"CREATE TABLE {self._db.quote(name)} (\n{body}\n){self._options}"
+
+    def _looks_foreign(self, text: str, lines: list[_Code]) -> bool:
+        columns = filter(None, (_COLUMN.match(line.mask) for line in lines))
+        types = {column[2].lower() for column in columns} & _TYPES.keys()
+        return bool(types - self._db.access.named_types.keys() or _ONLY_TSQL.search(text))
+
+    def _plain(self, code: _Code) -> str:
+        """Anything but a column's name and type."""
+        if not self._translates:
+            return code.text
+        code = code.sub(re.compile(r'(?:\bdbo|"   ")\.', _FLAGS))
+        if not re.match(r"\s*create\b", code.mask, _FLAGS):  # where ON names a table
+            code = code.sub(_STORAGE)
+        text = code.sub(re.compile(r"\b(?:non)?clustered\b", _FLAGS)).text
+        if re.search(r"\b(?:primary\s+key|unique)\b", code.mask[:30], _FLAGS):
+            text = re.sub(r"\s+(?:asc|desc)\b(?=\s*[,)])", "", text, flags=_FLAGS)
+        code = _Code(portable_clock(text, self._dialect), self._dialect)
+        text = code.text
+        for found in reversed(list(re.finditer(r"\"[^\"]*\"|'[^']*'", code.mask))):
+            written = text[found.start() : found.end()]
+            if written[0] == "[":
+                written = self._db.quote(stored_name(self._db, written))
+            text = text[: found.start()] + re.sub("^[Nn]'", "'", written) + text[found.end() :]
+        return text
+
+    def _line(self, line: _Code) -> str:
+        column = _COLUMN.match(line.mask)
+        if not self._translates or not column or _KEY.match(line.mask):
+            return self._plain(line)
+        name = self._db.quote(stored_name(self._db, line.text[slice(*column.span(1))]))
+        type_, sizes = unquoted(line.text[slice(*column.span(2))]), (column[3] or "").strip()
+        if type_.lower() == "as":
+            raise EtlError(f"The computed column {name} cannot be translated.", "Select its value.")
+        rest = line[column.end() :]
+        native = (
+            type_ + sizes
+            if re.match(r"\s*with(out)?\s+time|\s*varying", rest.mask, _FLAGS)
+            else self._native(type_, sizes)
+        )
+        tail = self._plain(rest.sub(_IDENTITY))
+        if type_.lower() == "bit":  # a boolean column takes '1', but not 1
+            tail = re.sub(r"(?i)\bdefault\s*\(*\s*([01])\b\s*\)*", r"DEFAULT '\1' ", tail)
+        if _IDENTITY.search(rest.mask) and self._has_key:
+            tail = re.sub(r"(?i)\bnot\s+null\b", "", tail)
+            return self._db.access.self_numbering(name, native) + " " + tail.strip()
+        return f"{name} {native}{tail}"
+
+    def _native(self, name: str, sizes: str) -> str:
+        numbers = [int(number) for number in re.findall(r"\d+", sizes)]
+        type_ = _TYPES.get(name.lower())
+        if type_ is None or (name.lower() == "bit" and numbers):
+            return name + sizes
+        if numbers and type_.kind in ("text", "binary", "decimal"):
+            type_ = replace(type_, size=numbers[0], scale=numbers[1] if numbers[1:] else None)
+        return self._db.access.native_type(type_)

@@ -1,0 +1,49 @@
+"""The commands that look at a process without running it."""
+
+from collections.abc import Iterator, Sequence
+
+from airflow_redcap_etl.core.errors import ConfigError, EtlError, Problem, TransientError
+from airflow_redcap_etl.core.run import Run
+from airflow_redcap_etl.core.status import Status
+from airflow_redcap_etl.formats.petl.config.datasources import Datasource
+from airflow_redcap_etl.formats.petl.leaves import Kettle
+from airflow_redcap_etl.formats.petl.steps import Context
+from airflow_redcap_etl.formats.petl.work.definitions import table_name
+from airflow_redcap_etl.formats.petl.work.kettle import launcher
+from airflow_redcap_etl.formats.petl.work.session import Session, open_session
+
+
+def status(context: Context, run: Run) -> Status:
+    with open_session(context, run) as session:
+        return session.turn.ledger.status()
+
+
+def service_problems(
+    context: Context, datasources: Sequence[Datasource], run: Run
+) -> Iterator[Problem]:
+    with open_session(context, run) as session:
+        for datasource in datasources:
+            try:
+                yield from _missing_rights(session, datasource)
+            except ConfigError as error:
+                yield from error.problems
+            except EtlError as error:
+                # A run would start the container; a check changes nothing.
+                is_asleep = bool(datasource.container) and isinstance(error, TransientError)
+                yield Problem(str(error), file=datasource.written.file, is_warning=is_asleep)
+    for leaf in context.leaves:
+        if isinstance(leaf, Kettle):
+            try:
+                launcher(leaf)
+            except EtlError as error:
+                yield Problem(str(error), file=context.application.path)
+
+
+def _missing_rights(session: Session, datasource: Datasource) -> Iterator[Problem]:
+    db = session.open(datasource)
+    loading = (leaf for leaf in session.context.leaves if leaf.target is datasource and leaf.table)
+    tables = {table_name(db, leaf.table).name for leaf in loading}
+    with db.reading() as connection:
+        is_written = tables or datasource is session.home_datasource
+        for right in db.missing_rights(connection, tables) if is_written else ():
+            yield Problem(f"The user lacks {right} in {db}.", "Grant it.", datasource.written.file)

@@ -1,0 +1,55 @@
+"""Rows into a job's table, with bulk copy's rule that a NULL takes the column's default."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import polars as pl
+import sqlalchemy as sa
+
+from airflow_redcap_etl.databases.base import Database
+from airflow_redcap_etl.databases.fitting import fit
+from airflow_redcap_etl.databases.rows import MisfitError
+from airflow_redcap_etl.databases.schema import Field, TableInfo
+
+
+def write_frames(
+    db: Database,
+    connection: sa.Connection,
+    table: TableInfo,
+    fields: Sequence[Field],
+    frames: Iterable[pl.DataFrame],
+    *,
+    shown: TableInfo,
+    uses_defaults: bool,
+) -> int:
+    defaulted = [
+        f.name for f in fields if uses_defaults and f.default is not None and not f.is_auto
+    ]
+    lenient = [replace(f, nullable=True) if f.name in defaulted else f for f in fields]
+    written = 0
+    for frame in frames:
+        fitted, misfits = fit(frame, lenient)
+        if misfits.height:
+            row, column, reason = misfits.row(0)
+            raise MisfitError(shown, column, written + row + 1, reason)
+        for part in _without_nulls(fitted, defaulted):
+            with db.explained():
+                db.access.append(
+                    connection, table.name, [f for f in fields if f.name in part], part
+                )
+        written += fitted.height
+    return written
+
+
+def _without_nulls(frame: pl.DataFrame, names: list[str]) -> Iterator[pl.DataFrame]:
+    """The rows in sets, each without those of these columns that are NULL in it."""
+    if not (names := [name for name in names if frame[name].has_nulls()]):
+        yield frame
+        return
+    for nulls, part in frame.group_by(
+        [pl.col(n).is_null().alias(f"{n} is null") for n in names], maintain_order=True
+    ):
+        kept = part.select(frame.columns).drop(
+            n for n, is_null in zip(names, nulls, strict=True) if is_null
+        )
+        yield kept if kept.width else part.select(frame.columns[0])
