@@ -92,9 +92,9 @@ def rows_of(source: SourcePlan, pages: Sequence[Page]) -> pl.DataFrame | None:
     kind, text = pl.col("kind"), pl.col("text").str.strip_chars(BLANKS)
     given = given.filter(text != "", (kind != "box") | (text != "0"))
     spelled = pl.when(kind == "comma number").then(text.str.replace(",", ".")).otherwise(text)
-    number = pl.when(~kind.is_in(["text", "date"])).then(spelled.cast(pl.Float64, strict=False))
+    parsed = pl.when(~kind.is_in(["text", "date"])).then(spelled.cast(pl.Float64, strict=False))
     given = given.with_columns(
-        number=pl.when(number.is_finite()).then(number), time=_time(given, answers.zone)
+        number=pl.when(parsed.is_finite()).then(parsed), time=_time(given, answers.zone)
     )
     number, event, instance = pl.col("number"), pl.col("event"), pl.col("instance")
     is_whole = kind.is_in(["integer", "box"]) & (number == number.floor())

@@ -1,5 +1,6 @@
 """What a run has decided, stored in the destination so that every later step follows it."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
@@ -55,6 +56,16 @@ class Memory(Struct, frozen=True, kw_only=True):
     parents: dict[str, str]
     layout_hash: str
     project_rows: list[list[Any]]
+
+
+@dataclass(frozen=True, repr=False)
+class Choice:
+    """One task's part in the run."""
+
+    batches: list[list[str]]
+    shapes: dict[str, str]
+    gone: list[str]
+    due: set[str]  # what an incremental load would have fetched
 
 
 class Question(NamedTuple):

@@ -19,7 +19,14 @@ from airflow_redcap_etl.formats.redcap.load.live import (
     read_state,
     refuse_unstorable,
 )
-from airflow_redcap_etl.formats.redcap.load.plan import Asked, Memory, Mode, Plan, SourcePlan
+from airflow_redcap_etl.formats.redcap.load.plan import (
+    Asked,
+    Choice,
+    Memory,
+    Mode,
+    Plan,
+    SourcePlan,
+)
 from airflow_redcap_etl.formats.redcap.load.selection import Census
 from airflow_redcap_etl.formats.redcap.load.session import Destination, Session
 from airflow_redcap_etl.formats.redcap.load.survey import (
@@ -31,16 +38,6 @@ from airflow_redcap_etl.formats.redcap.load.survey import (
 from airflow_redcap_etl.formats.redcap.schema import SystemTable, merge_schemas, widened
 
 MAX_BATCHES = 1024  # Airflow's default max_map_length
-
-
-@dataclass(frozen=True, repr=False)
-class Choice:
-    """One task's part in the run."""
-
-    batches: list[list[str]]
-    shapes: dict[str, str]
-    gone: list[str]
-    due: set[str]  # what an incremental load would have fetched
 
 
 @dataclass(frozen=True, repr=False)

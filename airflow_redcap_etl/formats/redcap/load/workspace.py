@@ -9,8 +9,7 @@ import sqlalchemy as sa
 from airflow_redcap_etl.core.tables import Table
 from airflow_redcap_etl.databases.bookkeeping import REJECTS, ExactText, own_table
 from airflow_redcap_etl.databases.lease import Lease
-from airflow_redcap_etl.formats.redcap.load.plan import NEXT_KEYS, Plan, SourcePlan, Tally
-from airflow_redcap_etl.formats.redcap.load.planning import Choice
+from airflow_redcap_etl.formats.redcap.load.plan import NEXT_KEYS, Choice, Plan, SourcePlan, Tally
 from airflow_redcap_etl.formats.redcap.schema.model import DATA_SOURCE
 
 GONE = -1  # in place of a batch number
