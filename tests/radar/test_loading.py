@@ -47,6 +47,14 @@ def test_a_rewritten_file_adds_only_its_late_records(database, tmp_path):
     assert lag_of(config)[RESPONSES] == "0 files"
 
 
+def test_different_messages_of_one_moment_keep_the_rows_they_share(sqlite, tmp_path):
+    config = write_process(tmp_path, sqlite)
+    export(tmp_path, RESPONSES, response(1, 2), response(1, 3), response(1, 2))
+    for full in (False, True):
+        load(config, full=full)
+        assert numbers(sqlite) == [1, 1, 2, 3]
+
+
 def test_kafka_goes_on_from_its_offsets_and_a_replay_adds_nothing(kafka, sqlite, tmp_path):
     config = write_process(tmp_path, sqlite, **kafka.settings)
     kafka.send(RESPONSES, response(1), None)

@@ -57,7 +57,8 @@ class SyncStatus:
                 f"UPDATE {self._table} SET cutoff_datetime = {moment} WHERE db_user = {self._user}"
             )
         else:
-            sql = f"INSERT INTO {self._table} (cutoff_datetime, db_user) VALUES ({moment}, {self._user})"
+            values = f"{moment}, {self._user}"
+            sql = f"INSERT INTO {self._table} (cutoff_datetime, db_user) VALUES ({values})"
         self._db.execute(connection, sql)
 
 

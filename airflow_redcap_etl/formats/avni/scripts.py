@@ -38,7 +38,7 @@ class Script:
 
     @classmethod
     def read(cls, db: Database, path: Path, params: Sequence[str | int] | None = None) -> "Script":
-        """A DDL file has no ``params``. Whatever would break up the run's transaction is refused."""
+        """A DDL file has no ``params``. What would break up the transaction is refused."""
         text = read_text(path)
         if params is not None:
             # Parameters are fragments of SQL, which may also stand within a string or a name.

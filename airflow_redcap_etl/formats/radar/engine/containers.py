@@ -8,6 +8,7 @@ from airflow_redcap_etl.formats.radar.engine.types import (
     KEY,
     VALUE,
     MisuseError,
+    computed,
     entries,
     flattened,
     kind_of,
@@ -50,7 +51,7 @@ def _subscript(values: pl.Series, index: pl.Series) -> pl.Series:
         raise MisuseError("An ARRAY's index must be an integer.")
     # From 1, or from -1 at the end.
     offset = only_where(index != 0, index - (index > 0).cast(index.dtype))
-    return values.list.get(pl.lit(offset), null_on_oob=True)
+    return computed(pl.lit(values).list.get(pl.lit(offset), null_on_oob=True))
 
 
 def _contains(lists: pl.Series, item: pl.Series) -> pl.Series:

@@ -1,7 +1,8 @@
 """Adds to the observation table those rows that it lacks.
 
-The table has no key, so a row is known by its content. Where one message gives the same row
-several times, as a questionnaire that repeats a question may, the table gets as many.
+The table has no key, so a row is known by its content, and the table is given as many of each as
+a chunk holds: a questionnaire may repeat a question. A message whose rows are all those of an
+earlier one is a replay, and counts for nothing.
 """
 
 from collections.abc import Iterator
@@ -76,12 +77,13 @@ class Additions:
         is_missing = self._contents.is_first_distinct()
         if present.height or not is_missing.all():
             rows = pl.DataFrame({"content": self._contents, MESSAGE: self._rows[MESSAGE]})
-            rows = rows.with_columns(copy=pl.int_range(pl.len()).over("content", MESSAGE))
             counts = _contents(present).alias("content").value_counts()
             rows = rows.join(counts, "content", "left", maintain_order="left")
-            is_new = pl.col("copy") >= pl.col("count").fill_null(0)
-            is_first = pl.struct("content", "copy").is_first_distinct()
-            is_missing = rows.select(is_new & is_first).to_series()
+            rows = rows.with_columns(whole=pl.col("content").sum().over(MESSAGE))
+            rows = rows.with_columns(is_original=pl.col(MESSAGE) == pl.min(MESSAGE).over("whole"))
+            copy = pl.col("is_original").cum_sum().over("content")
+            is_beyond = copy > pl.col("count").fill_null(0)
+            is_missing = rows.select(pl.col("is_original") & is_beyond).to_series()
         for key in (self._table.primary_key, *self._table.unique_keys):
             is_missing = self._within_key(key, is_missing, present)
         return is_missing

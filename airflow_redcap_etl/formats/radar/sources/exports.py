@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-import fsspec
+import fsspec  # type: ignore[import-untyped]
 import msgspec
 
 from airflow_redcap_etl.core.errors import EtlError, TransientError
