@@ -8,15 +8,11 @@ from airflow.plugins_manager import AirflowPlugin
 from airflow_redcap_etl.plugin.timetable import QuartzTimetable
 
 _PATH = "redcap-etl"  # without a leading slash, a link starts at Airflow's base URL
-_ICON = (
-    "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 24 24' fill='none' stroke='{}' "
-    "stroke-width='2' stroke-linecap='round'><path d='M5 20v-7M12 20V4M19 20V9'/></svg>"
+_ICON = (  # in a grey that shows on both themes, and on the chosen menu item
+    "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 24 24' fill='none' stroke='#8795ad' "
+    "stroke-width='2.5' stroke-linecap='round'><path d='M5 20v-7M12 20V4M19 20V9'/></svg>"
 )
-_VIEW: Any = {
-    "name": "Loads",
-    "icon": f"data:image/svg+xml,{quote(_ICON.format('#52525b'))}",
-    "icon_dark_mode": f"data:image/svg+xml,{quote(_ICON.format('#d4d4d8'))}",
-}
+_VIEW: Any = {"name": "Loads", "icon": f"data:image/svg+xml,{quote(_ICON)}"}
 
 
 class Pages:
