@@ -51,17 +51,19 @@ def study(participants: int = 120, seed: int = 1) -> Project:
         missing_codes="UNK, Unknown",
     )
     random = Random(seed)
-    for number in range(1001, 1001 + participants):
-        _enrol(project, str(number), random)
+    for _ in range(participants):
+        enrol(project, random)
     return project
 
 
-def _enrol(project: Project, record_id: str, random: Random) -> None:
+def enrol(project: Project, random: Random, is_news: bool = False) -> None:
+    """Add a person. News is saved now; otherwise each form was saved on its own day."""
+    record_id = str(1001 + len(project.records))
     consent = date(2024, 1, 8) + timedelta(days=random.randrange(150))
     treatment = random.choice((1, 2))
 
     def save(event: str, day: date, values: dict[str, Value], instance: int = 1) -> None:
-        at = datetime.combine(day, time(12))
+        at = None if is_news else datetime.combine(day, time(12))
         project.save(record_id, values, event=event, instance=instance, group=site, at=at)
 
     site = random.choice(SITES)

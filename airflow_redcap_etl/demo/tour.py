@@ -12,7 +12,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from airflow_redcap_etl.demo.own_airflow import AirflowError, temporary_airflow
 from airflow_redcap_etl.demo.server import RedcapServer
+from airflow_redcap_etl.demo.showing import show_ui
 from airflow_redcap_etl.demo.study import study
 from airflow_redcap_etl.demo.workspace import DAG_ID, Workspace
 
@@ -41,7 +43,7 @@ SAMPLES = {
 }
 
 
-def run_demo(folder: Path | None) -> int:
+def run_demo(folder: Path | None, ui: bool = False) -> int:
     """Leaves its files in ``folder``, or in a new temporary one. Returns the exit status."""
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     workspace = Workspace(folder or Path(tempfile.mkdtemp(prefix="redcap-etl-demo-")))
@@ -54,14 +56,26 @@ def run_demo(folder: Path | None) -> int:
         except OSError as error:
             return _stop(f"Cannot write to {folder}: {error.strerror}.")
         console.print(f"Serving an invented study of {len(project.records)} people at {server.url}")
-        console.print(f"Running the DAG '{DAG_ID}', made from {workspace.config}")
-        with console.status("Airflow is setting itself up and running the tasks"):
-            if not workspace.run_dag():
-                return _stop(f"The DAG run failed. Airflow's output is in {workspace.log}")
+        try:
+            if ui:
+                show_ui(console, workspace, project)
+            else:
+                _load_once(console, workspace, server.server_port)
+        except AirflowError as error:
+            return _stop(f"{error} Airflow's output is in {workspace.log}")
+    return DONE
+
+
+def _load_once(console: Console, workspace: Workspace, port: int) -> None:
+    console.print(f"Running the DAG '{DAG_ID}', made from {workspace.config}")
+    with (
+        console.status("Airflow is setting itself up and running the tasks"),
+        temporary_airflow(workspace.dag_file.parent, workspace.log) as airflow,
+    ):
+        airflow.command("dags", "test", DAG_ID)
     console.print(f"The run succeeded. Airflow's output is in {workspace.log}")
     _show_tables(console, workspace.database)
-    _show_next_steps(console, workspace, server.server_port)
-    return DONE
+    _show_next_steps(console, workspace, port)
 
 
 def _stop(message: str) -> int:
@@ -100,4 +114,5 @@ def _show_next_steps(console: Console, workspace: Workspace, port: int) -> None:
     for purpose, lines in steps.items():
         console.print(f"  {purpose}:")
         console.print("\n".join(f"    {line}" for line in lines), style="cyan")
+    console.print(f"  To see it in Airflow's web UI, run: {command} demo --ui")
     console.print(f"  For your own Airflow, {workspace.dag_file} is the whole DAG file.")

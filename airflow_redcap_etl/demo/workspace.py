@@ -1,13 +1,14 @@
-"""The demo's folder: the files a user would write, and Airflow run on them."""
+"""The demo's folder: the files a user would write."""
 
-import os
-import subprocess
-import sys
-import tempfile
+import shutil
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 DAG_ID = "study"
+EXAMPLES = Path(__file__).with_name("examples")  # in the repository, links into configs/
+SEED_SUFFIX = ".seed.sql"
 
 CONFIG = """\
 ; An ordinary REDCap-ETL task file.
@@ -25,6 +26,11 @@ SETTINGS = """\
 defaults:
   retries: 0
   tags: [demo]
+processes:
+  study.ini:
+    schedule: "0 2 * * *"
+    incremental: true       # fetch only the records that changed
+    redcap_timezone: UTC    # the REDCap server's clock
 """
 DAG_FILE = '''\
 """One Airflow DAG for each config in the folder."""
@@ -72,28 +78,14 @@ class Workspace:
             path.touch(mode=0o600)
             path.write_text(text, encoding="utf-8")
 
-    def run_dag(self) -> bool:
-        """Whether the run succeeded. Nothing of the user's own Airflow is read or changed."""
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("AIRFLOW")}
-        with tempfile.TemporaryDirectory() as home, self.log.open("ab") as log:
-            environment |= {
-                "AIRFLOW_HOME": home,
-                "AIRFLOW__CORE__DAGS_FOLDER": str(self.dag_file.parent.resolve()),
-                "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
-                "AIRFLOW__LOGGING__COLORED_CONSOLE_LOG": "false",
-                "no_proxy": "*",
-            }
-
-            def airflow(*arguments: str) -> bool:
-                command = [sys.executable, "-m", "airflow", *arguments]
-                done = subprocess.run(
-                    command,
-                    cwd=home,
-                    env=environment,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                )
-                return done.returncode == 0
-
-            return airflow("db", "migrate") and airflow("dags", "test", DAG_ID)
+    def add_examples(self) -> None:
+        """A fresh copy of each format's example, with the databases that it starts from."""
+        for example in EXAMPLES.iterdir():
+            copy = self.config.with_name(example.name)
+            shutil.rmtree(copy, ignore_errors=True)
+            shutil.copytree(example, copy, ignore=shutil.ignore_patterns("*.db*"))
+            for seed in copy.rglob(f"*{SEED_SUFFIX}"):
+                path = seed.with_name(f"{seed.name.removesuffix(SEED_SUFFIX)}.db")
+                path.touch(mode=0o600)
+                with closing(sqlite3.connect(path)) as database:
+                    database.executescript(seed.read_text(encoding="utf-8"))

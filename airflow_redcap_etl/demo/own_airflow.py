@@ -1,0 +1,131 @@
+"""An Airflow of the demo's own. Nothing of the user's Airflow is read or changed."""
+
+import base64
+import json
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import urllib3
+
+USER = "demo"
+_SERVICES = (["api-server"], ["dag-processor"], ["scheduler", "--skip-serve-logs"])
+# Ends a service's whole process group once its input closes, as it does however the demo ends.
+_KEEPER = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-'
+_PATIENCE_SECONDS = 600
+
+
+class AirflowError(Exception):
+    """Airflow's log says why."""
+
+
+class Airflow:
+    def __init__(self, home: Path, dags: Path, log: IO[bytes], stack: ExitStack) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        self.url, self.password = f"http://127.0.0.1:{port}", secrets.token_urlsafe(12)
+        self._home, self._log, self._stack = home, log, stack
+        self._services: dict[str, subprocess.Popen[bytes]] = {}
+        self._login: dict[str, str] = {}
+        options = {
+            "api__base_url": self.url,
+            "api__host": "127.0.0.1",
+            "api__port": port,
+            "api_auth__jwt_secret": secrets.token_hex(32),
+            "core__dags_folder": dags.resolve(),
+            "core__execution_api_server_url": f"{self.url}/execution/",
+            "core__fernet_key": base64.urlsafe_b64encode(secrets.token_bytes(32)).decode(),
+            "core__load_examples": False,
+            "core__parallelism": 3,
+            "core__simple_auth_manager_users": f"{USER}:admin",
+            "core__test_connection": "Enabled",
+            "logging__colored_console_log": False,
+            "scheduler__scheduler_idle_sleep_time": 0.3,
+        }
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("AIRFLOW")}
+        self._environment = inherited | {
+            "AIRFLOW_HOME": str(home),
+            "OPENLINEAGE_DISABLED": "true",
+            "XDG_STATE_HOME": str(home),
+            "no_proxy": "*",
+            **{f"AIRFLOW__{name.upper()}": str(value) for name, value in options.items()},
+        }
+
+    def command(self, *arguments: str) -> None:
+        if self._start(*arguments).wait():
+            raise AirflowError(f"'airflow {' '.join(arguments)}' failed.")
+
+    def serve(self) -> None:
+        """Returns once the UI answers."""
+        passwords = self._home / "simple_auth_manager_passwords.json.generated"
+        passwords.write_text(json.dumps({USER: self.password}))
+        self._services = {service[0]: self._start(*service) for service in _SERVICES}
+        self.wait_until(self._log_in, "its web server")
+
+    def api(self, method: str, path: str, **body: Any) -> Any:
+        """None if there is no such thing, or not yet."""
+        return self._request(method, f"/api/v2{path}", body)
+
+    def wait_until(self, look: Callable[[], Any], what: str) -> Any:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not (found := look()):
+            if time.monotonic() > deadline:
+                raise AirflowError(f"Airflow took too long over {what}.")
+            self.rest()
+        return found
+
+    def rest(self) -> None:
+        time.sleep(1)
+        for name, service in self._services.items():
+            if service.poll() is not None:
+                raise AirflowError(f"Airflow's {name} has stopped.")
+
+    def _log_in(self) -> bool:
+        with suppress(AirflowError):
+            reply = self._request(
+                "POST", "/auth/token", {"username": USER, "password": self.password}
+            )
+            self._login = {"Authorization": f"Bearer {reply['access_token']}"}
+        return bool(self._login)
+
+    def _request(self, method: str, path: str, body: dict[str, Any]) -> Any:
+        try:
+            reply = urllib3.request(
+                method, self.url + path, json=body or None, headers=self._login, timeout=120
+            )
+        except urllib3.exceptions.HTTPError:
+            raise AirflowError("Airflow's web server does not answer.") from None
+        if reply.status >= 400 and reply.status != 404:
+            raise AirflowError(f"Airflow answered HTTP {reply.status} for {path}.")
+        return None if reply.status == 404 else reply.json()
+
+    def _start(self, *arguments: str) -> subprocess.Popen[bytes]:
+        process = subprocess.Popen(
+            ["/bin/sh", "-c", _KEEPER, "sh", sys.executable, "-m", "airflow", *arguments],
+            cwd=self._home,
+            env=self._environment,
+            stdin=subprocess.PIPE,
+            stdout=self._log,
+            stderr=self._log,
+            start_new_session=True,
+        )
+        self._stack.callback(process.communicate)  # closes its input, and waits
+        return process
+
+
+@contextmanager
+def temporary_airflow(dags: Path, log: Path) -> Iterator[Airflow]:
+    """Its database is ready. At the end its processes stop and its home is removed."""
+    with ExitStack() as stack:
+        home = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        airflow = Airflow(Path(home), dags, stack.enter_context(log.open("ab")), stack)
+        airflow.command("db", "migrate")
+        yield airflow
