@@ -8,7 +8,7 @@ from airflow.sdk import Context
 from airflow_redcap_etl.alerts import announce, report_of
 from airflow_redcap_etl.core.errors import TransientError, explain
 from airflow_redcap_etl.core.process import Process, Step
-from airflow_redcap_etl.core.run import Result, Run
+from airflow_redcap_etl.core.run import Message, Result, Run
 
 REPORT_KEY = "report"
 _EVENT_KEYS = ("rows", "rejects", "cutoff")
@@ -28,9 +28,17 @@ def run_final_step(process: Process, step: Step, run: Run, context: Context) -> 
             _report(process, run, context, {}, explain(error))
         raise
     _report(process, run, context, result, None)
+    _log_rows(run, result)
     for asset in task.outlets:
         context["outlet_events"][asset].extra = {key: result.get(key) for key in _EVENT_KEYS}
     return result
+
+
+def _log_rows(run: Run, result: Result) -> None:
+    for table, count in result.get("rows", {}).items():
+        run.log(Message(f"Rows written to {table}: {count:,}"))
+    if rejects := result.get("rejects"):
+        run.log(Message(f"Rejects, kept in _etl_rejects: {rejects:,}", "warning"))
 
 
 def _report(

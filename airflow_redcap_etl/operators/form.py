@@ -13,19 +13,25 @@ from airflow_redcap_etl.core.process import Process
 from airflow_redcap_etl.core.run import RunOptions
 from airflow_redcap_etl.operators.task_test import is_task_test
 
-_SWITCH = {"default": False, "type": "boolean"}
-_TEXT = {"default": None, "type": ["null", "string"]}
+_SWITCH = {"default": False, "type": ["boolean", "null"]}  # or the form marks it as required
+_GUARD = {**_SWITCH, "section": "Let this run past a safety check"}
+_TEXT = {"default": None, "type": ["null", "string"], "section": "Load only a part"}
 _TIME = {**_TEXT, "format": "date-time"}
 
 # By RunOptions' field. Resuming has no field: in Airflow one clears the failed tasks.
 _FIELDS: dict[str, dict[str, Any]] = {
     "full": {**_SWITCH, "title": "Full load", "description": "Reload everything."},
+    "dry_run": {**_SWITCH, "title": "Dry run", "description": "Read and report; change nothing."},
     "start": {
         **_TIME,
-        "title": "From",
+        "title": "Changed since",
         "description": "Reload what changed since this time. The cutoff does not move.",
     },
-    "end": {**_TIME, "title": "To", "description": "Reload what changed before this time."},
+    "end": {
+        **_TIME,
+        "title": "Changed before",
+        "description": "Reload what changed before this time.",
+    },
     "records": {
         **_TEXT,
         "title": "Records",
@@ -42,19 +48,18 @@ _FIELDS: dict[str, dict[str, Any]] = {
         "title": "Rebuild",
         "description": "Fill this report table again from the beginning.",
     },
-    "dry_run": {**_SWITCH, "title": "Dry run", "description": "Read and report; change nothing."},
     "allow_shrink": {
-        **_SWITCH,
+        **_GUARD,
         "title": "Allow shrinking",
         "description": "Publish even if the load empties a table, or loses columns or most rows.",
     },
     "adopt": {
-        **_SWITCH,
+        **_GUARD,
         "title": "Adopt tables",
         "description": "Take over tables that belong to another process.",
     },
     "accept_schema_change": {
-        **_SWITCH,
+        **_GUARD,
         "title": "Accept schema change",
         "description": "Load although the source's design has changed.",
     },

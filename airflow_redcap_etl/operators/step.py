@@ -186,6 +186,7 @@ class PlanBatchesOperator(StepOperator):
                 "Clear that task and those downstream of it.",
             )
         batches = step.batches(planned)
+        self.log.info("Batches: %d, at most %d at a time.", len(batches), step.max_parallel)
         return [
             {"batch": batch, "batch_label": f"batch {number} of {len(batches)}"}
             for number, batch in enumerate(batches, start=1)
