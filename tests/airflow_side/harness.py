@@ -23,6 +23,8 @@ import httpx
 ROOT = Path(__file__).resolve().parents[2]
 # Ends its own process group once standard input closes, which it does however the tests end.
 KEEPER = '"$@" & read -r _; kill -KILL 0'
+BASE_PATH = "/airflow"  # as behind a proxy
+USERS = {"admin": "admin", "guest": "viewer"}
 SERVICES = (["api-server"], ["dag-processor"], ["scheduler", "--skip-serve-logs"])
 DAG_FILE = "from airflow_redcap_etl import load_dags\nload_dags({folder!r}, globals())\n"
 
@@ -49,6 +51,8 @@ def connection_to(database):
 
 
 def environment(home, metadata_url, port):
+    url = f"http://127.0.0.1:{port}{BASE_PATH}"
+    lineage = {"type": "file", "log_file_path": str(home / "lineage.jsonl"), "append": True}
     options = {
         "database": {"sql_alchemy_conn": metadata_url},
         "core": {
@@ -59,10 +63,11 @@ def environment(home, metadata_url, port):
             "test_connection": "Enabled",
             "default_task_retry_delay": 1,
             "min_serialized_dag_update_interval": 0,
-            "simple_auth_manager_users": "admin:admin",
-            "execution_api_server_url": f"http://127.0.0.1:{port}/execution/",
+            "auth_manager": "tests.airflow_side.rights.NarrowAuthManager",
+            "simple_auth_manager_users": ",".join(map(":".join, USERS.items())),
+            "execution_api_server_url": f"{url}/execution/",
         },
-        "api": {"host": "127.0.0.1", "port": port, "base_url": f"http://127.0.0.1:{port}"},
+        "api": {"host": "127.0.0.1", "port": port, "base_url": url},
         "api_auth": {"jwt_secret": secrets.token_hex(32)},
         "scheduler": {"scheduler_idle_sleep_time": 0.2},
         # New and edited DAG files are parsed at once, and the others left in peace.
@@ -71,6 +76,7 @@ def environment(home, metadata_url, port):
             "bundle_refresh_check_interval": 1,
             "min_file_process_interval": 3600,
         },
+        "openlineage": {"transport": json.dumps(lineage), "selective_enable": True},
         "redcap_etl": {"wait_interval": 8},
     }
     inherited = {name: value for name, value in os.environ.items() if "AIRFLOW" not in name}
@@ -94,7 +100,7 @@ def running_airflow(home, metadata, variables=()):
     password = secrets.token_hex(8)
     (home / "dags").mkdir()
     passwords = home / "simple_auth_manager_passwords.json.generated"
-    passwords.write_text(json.dumps({"admin": password}))
+    passwords.write_text(json.dumps(dict.fromkeys(USERS, password)))
     with ExitStack() as stack:
 
         def start(name, *command, **streams):
@@ -105,7 +111,7 @@ def running_airflow(home, metadata, variables=()):
 
         python = [sys.executable, "-m"]
         forker = start("forker", *python, "tests.airflow_side.forker", stdout=subprocess.PIPE)
-        url = f"http://127.0.0.1:{port}"
+        url = env["AIRFLOW__API__BASE_URL"]
         http = stack.enter_context(httpx.Client(base_url=url, timeout=60, trust_env=False))
         airflow = Airflow(home, env, metadata, url, password, http, forker)
         migration = airflow.command("db", "migrate")
@@ -129,15 +135,13 @@ class Airflow:
     env: dict  # gives another program this Airflow's connections
     metadata: object  # its database
     url: str
-    password: str  # of "admin"
+    password: str  # of every user
     http: httpx.Client
     forker: subprocess.Popen
 
-    def log_in(self):
+    def log_in(self, user="admin"):
         try:
-            reply = self.http.post(
-                "/auth/token", json={"username": "admin", "password": self.password}
-            )
+            reply = self.http.post("/auth/token", json={"username": user, "password": self.password})
         except httpx.TransportError:
             return None
         return reply.json()["access_token"]
