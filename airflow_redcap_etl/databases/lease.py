@@ -220,7 +220,10 @@ class Lease:
         rows = connection.execute(
             query.where(MARKS.c.batch == 0).with_for_update() if lock else query
         )
-        return {batch: msgspec.json.decode(content, type=kind) for batch, content in rows}
+        try:
+            return {batch: msgspec.json.decode(content, type=kind) for batch, content in rows}
+        except msgspec.ValidationError:
+            raise EtlError("This run was begun by another release.", "Start a new run.") from None
 
     def marked(self, name: str, kind: type[T], batch: int = 0) -> T | None:
         with self.ledger.db.reading() as connection:

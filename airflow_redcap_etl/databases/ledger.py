@@ -1,8 +1,9 @@
 """What one destination remembers about one process."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import sqlalchemy as sa
@@ -19,6 +20,7 @@ from airflow_redcap_etl.databases.bookkeeping import (
 )
 
 RUNS_SHOWN = 10
+T = TypeVar("T")
 
 
 class State(NamedTuple):
@@ -57,9 +59,14 @@ class Ledger:
     def forget_state(self, connection: sa.Connection) -> None:
         connection.execute(STATE.delete().where(self.mine(STATE)))
 
-    def others_details(self, connection: sa.Connection) -> list[bytes]:
+    def others_details(self, connection: sa.Connection, kind: type[T]) -> list[T]:
+        """Of the other processes of the same format."""
         query = sa.select(STATE.c.details).where(~self.mine(STATE), STATE.c.details.is_not(None))
-        return list(connection.scalars(query))
+        found = []
+        for details in connection.scalars(query):
+            with suppress(msgspec.ValidationError):
+                found.append(msgspec.json.decode(details, type=kind))
+        return found
 
     def owners(self, connection: sa.Connection) -> dict[str, str]:
         """Folded table name -> the process that loads it."""

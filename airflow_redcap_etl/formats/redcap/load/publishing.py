@@ -7,6 +7,7 @@ from airflow_redcap_etl.core.errors import BusyError, EtlError, TransientError
 from airflow_redcap_etl.core.run import Result
 from airflow_redcap_etl.databases.bookkeeping import RECORDS, REJECTS
 from airflow_redcap_etl.databases.lease import Lease
+from airflow_redcap_etl.databases.staging import Layout
 from airflow_redcap_etl.formats.redcap.load import observations
 from airflow_redcap_etl.formats.redcap.load.changes import refuse_emptied
 from airflow_redcap_etl.formats.redcap.load.comparison import describe_drift
@@ -165,12 +166,10 @@ def count_rows(connection: sa.Connection, workspace: Workspace) -> dict[str, int
 
 def settle_interrupted(connection: sa.Connection, lease: Lease) -> bool:
     """Finish the books of a run that died just after its tables were switched."""
-    plan = lease.marks(connection, PLAN, Plan).get(0)
-    if plan is None or lease.marks(connection, PUBLISHED, bool):
+    has_switched = lease.staging(Layout()).has_switched(connection)
+    if not has_switched or lease.recorded(connection).table_rows is not None:
         return False
-    workspace = Workspace(lease, plan)
-    if not workspace.staging.has_switched(connection):
-        return False
+    workspace = Workspace(lease, lease.marks(connection, PLAN, Plan)[0])
     workspace.staging.complete(connection)
     _settle(connection, workspace, workspace.total(connection).rows)
     return True

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
 import polars as pl
 
 from airflow_redcap_etl.core.tables import Table
@@ -20,7 +19,7 @@ def shared_rows(live: LiveTables, plan: Plan) -> Iterator[tuple[Table, pl.DataFr
     owners = ledger.owners(connection)
     my_tables = {name for name, owner in owners.items() if owner == ledger.process}
     my_tables |= {db.fold(table.name) for table in plan.layout.tables}
-    others = (msgspec.json.decode(text, type=Memory) for text in ledger.others_details(connection))
+    others = ledger.others_details(connection, Memory)
     my_projects = set(map(_project, last.project_rows if last else ()))
     my_projects -= {_project(row) for other in others for row in other.project_rows}
     my_projects |= set(map(_project, plan.memory.project_rows))
