@@ -37,6 +37,8 @@ class KeyColumn(NamedTuple):
 class Access(ABC):
     named_types: ClassVar[Mapping[str, DataType]]  # with the sizes that they have if given none
     unknown_type: ClassVar[DataType] = DataType("other")
+    foreign_key_switch: ClassVar[str | None] = None  # for a session; takes 1 or 0
+    server_database: ClassVar[str | None] = None  # one to connect to when creating another
 
     def __init__(self, db: "Database") -> None:
         self.db = db
@@ -127,6 +129,21 @@ class Access(ABC):
         db.execute(connection, f"DELETE FROM {db.quote(table)} WHERE {chosen}")
         self.copy_rows(connection, staged, table, fields)
 
+    def highest(self, connection: sa.Connection, table: TableName, key: Field) -> int | None:
+        sql = f"SELECT MAX({self.db.quote(key.name)}) FROM {self.db.quote(table)}"
+        found: int | None = self.db.execute(connection, sql).scalar()
+        return found
+
+    def new_keys(
+        self, connection: sa.Connection, table: TableName, key: Field, count: int
+    ) -> Sequence[int]:
+        """What a self-numbering column would give its next rows, in rising order.
+
+        Where they cannot be set aside, inserting the last one keeps others from the rest.
+        """
+        first = (self.highest(connection, table, key) or 0) + 1
+        return range(first, first + count)
+
     def create_temporary(self, connection: sa.Connection, name: str, body: str) -> TableName:
         sql = f"CREATE TEMPORARY TABLE {self.db.quote(name)} ({body}){self.db.table_options}"
         self.db.execute(connection, sql)
@@ -156,14 +173,18 @@ def integer_name(type_: DataType, names: Mapping[str, DataType], choices: Iterab
     return name
 
 
-def fetched(
-    fetch: Callable[[int], Sequence[Any]], width: int, convert: Callable[[Any], pl.DataFrame]
-) -> Iterator[pl.DataFrame]:
+def fetched(fetch: Callable[[int], pl.DataFrame | None], width: int) -> Iterator[pl.DataFrame]:
     """Frames of a cursor's rows. Their height grows from a few rows to what their size allows."""
     height = 64
-    while rows := fetch(height):
-        frame = convert(rows)
+    while (frame := fetch(height)) is not None:
         affordable = int(frame.height * FRAME_BYTES / (frame.estimated_size() + 1))
         height = max(1, min(height * 8, affordable, FRAME_CELLS // width))
-        del rows
         yield frame
+
+
+def flattened(rows: Iterable[Sequence[Any]]) -> list[Any]:
+    """Much cheaper than transposing them."""
+    cells: list[Any] = []
+    for row in rows:
+        cells += row
+    return cells

@@ -124,6 +124,24 @@ class Lease:
         window = Window(row.previous_cutoff, row.new_cutoff)
         return cls(ledger, row.run_number, row.run_id, window, row.started_at, row.outcome)
 
+    def take_turn(self, queue: str) -> None:
+        """Among the processes that ask here. Raises BusyError while another's run has it."""
+        db = self.ledger.db
+        is_live = LEASES.c.expires > sa.literal_column(db.epoch_seconds)
+        is_same_run = (MARKS.c.process == LEASES.c.process) & (
+            MARKS.c.run_number == LEASES.c.run_number
+        )
+        others = sa.select(LEASES.c.process, LEASES.c.holder).where(
+            ~self.ledger.mine(LEASES), is_live, is_same_run, MARKS.c.name == queue
+        )
+        with self.transaction(exclusive=True) as connection:
+            if self.marks(connection, queue, bool):
+                return
+            for process, holder in connection.execute(others).all():
+                if not has_died(holder):
+                    raise BusyError(f"It is the turn of {process} in {db}.")
+            self.mark(connection, queue, True)
+
     def abandoned(self, connection: sa.Connection) -> "Lease | None":
         """The last earlier run that left marks behind."""
         earlier = self.ledger.mine(MARKS), MARKS.c.run_number < self.number

@@ -13,7 +13,9 @@ from airflow_redcap_etl.databases.ledger import Ledger
 
 
 class Turn:
-    def __init__(self, address: Address, process_id: str, run: Run) -> None:
+    def __init__(
+        self, address: Address, process_id: str, run: Run, opened: Database | None = None
+    ) -> None:
         def connect() -> Database:
             db = open_database(address, run.connections)
             run.resources.callback(db.close)
@@ -22,7 +24,7 @@ class Turn:
             return db
 
         self.run = run
-        self.db = run.resources.once(address, connect)
+        self.db = opened or run.resources.once(address, connect)
         self.ledger = Ledger(self.db, process_id)
 
     def begin(self, window: Window) -> Window:

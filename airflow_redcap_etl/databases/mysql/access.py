@@ -41,6 +41,8 @@ SELECT 'f', constraint_name, column_name, NULLIF(referenced_table_schema, table_
 
 class MySqlAccess(Access):
     db: "MySql"
+    foreign_key_switch = "SET foreign_key_checks = {}"
+    server_database = "information_schema"
     named_types = {  # noqa: RUF012
         **{name: integer(bits) for name, bits in _INTEGERS.items()},
         **{f"{name} unsigned": integer(bits, signed=False) for name, bits in _INTEGERS.items()},
@@ -136,6 +138,19 @@ class MySqlAccess(Access):
         ]
         foreign = connection.execute(sa.text(_FOREIGN_KEYS), table._asdict())
         return unique + [KeyColumn(*row) for row in foreign]
+
+    def new_keys(
+        self, connection: sa.Connection, table: TableName, key: Field, count: int
+    ) -> range:
+        db = self.db
+        sql = "SELECT @@auto_increment_increment, @@auto_increment_offset"
+        step, offset = db.execute(connection, sql).one()
+        # MySQL 8 answers information_schema from a cache that may be a day old.
+        definition = db.execute(connection, f"SHOW CREATE TABLE {db.quote(table)}").one()[1]
+        counter = re.search(r"^\) ENGINE=\w+ AUTO_INCREMENT=(\d+)", definition, re.MULTILINE)
+        first = int(counter[1]) if counter else (self.highest(connection, table, key) or 0) + 1
+        first += (offset - first) % step
+        return range(first, first + count * step, step)
 
     def drop_temporary(self, connection: sa.Connection, table: TableName) -> None:
         self.db.execute(connection, f"DROP TEMPORARY TABLE {self.db.quote(table)}")  # no commit

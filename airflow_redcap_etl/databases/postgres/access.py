@@ -65,6 +65,7 @@ SELECT setval(sequence, :most)
 
 
 class PostgresAccess(Access):
+    server_database = "postgres"
     unknown_type = DataType("other", holds_nul=False)
     named_types = {  # noqa: RUF012
         "boolean": DataType("boolean"),
@@ -216,6 +217,16 @@ class PostgresAccess(Access):
             if field.is_auto:
                 sql = f"SELECT MAX({db.quote(field.name)}) FROM {db.quote(table)}"
                 self._advance(connection, table, field, db.execute(connection, sql).scalar())
+
+    def new_keys(
+        self, connection: sa.Connection, table: TableName, key: Field, count: int
+    ) -> Sequence[int]:
+        self._advance(connection, table, key, self.highest(connection, table, key))
+        sequence = "CAST(pg_get_serial_sequence(:table, :column) AS regclass)"
+        given = {"table": self.db.quote(table), "column": key.name, "count": count}
+        default = key.default or f"nextval((SELECT {sequence}))"
+        sql = f"SELECT array_agg({default}) FROM generate_series(1, :count)"
+        return sorted(connection.scalar(sa.text(sql), given))
 
     def _advance(self, connection: sa.Connection, table: TableName, key: Field, most: Any) -> None:
         given = {"table": self.db.quote(table), "column": key.name, "most": most or 0}

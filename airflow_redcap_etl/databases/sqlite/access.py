@@ -2,6 +2,7 @@
 
 import re
 from contextlib import AbstractContextManager
+from typing import Any
 
 import polars as pl
 import sqlalchemy as sa
@@ -12,6 +13,11 @@ from airflow_redcap_etl.databases.schema import DataType, Field, TableName, inte
 
 DOUBLE_DIGITS = 15  # all that a column of numeric affinity keeps of a fraction
 ROWS_AT_ONCE = 2000  # as Python objects
+VALUES_A_STATEMENT = 999
+_SPARE_VALUES: dict[pl.DataType, tuple[int | str, str]] = {
+    pl.Int64(): (-5, "-5"),
+    pl.String(): ("~", "'~'"),
+}
 _FLOAT = DataType("float", holds_infinity=True)
 # SQLite's own rules of affinity, in their order.
 _AFFINITIES = {
@@ -36,6 +42,7 @@ SELECT 'f', k.id, k."from", NULL, k."table",
 
 
 class SqliteAccess(Access):
+    foreign_key_switch = "PRAGMA foreign_keys = {}"
     unknown_type = DataType("any")
     named_types = {  # noqa: RUF012
         **dict.fromkeys(("boolean", "bool", "bit"), DataType("boolean")),
@@ -94,12 +101,34 @@ class SqliteAccess(Access):
         rows = connection.execute(sa.text(_KEYS), {"name": table.name})
         return [KeyColumn(*row[:-1]) for row in rows]
 
+    def highest(self, connection: sa.Connection, table: TableName, key: Field) -> int | None:
+        """With AUTOINCREMENT, the highest there ever was."""
+        found = [super().highest(connection, table, key)]
+        if self.fields(connection, TableName("sqlite_sequence")):
+            sql = "SELECT seq FROM sqlite_sequence WHERE name = :name COLLATE NOCASE"
+            found += connection.scalars(sa.text(sql), {"name": table.name})
+        return max((each for each in found if each is not None), default=None)
+
     def read(self, connection: sa.Connection, sql: str) -> AbstractContextManager[Result]:
         return read_values(connection, sql)
 
     def write(self, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame) -> None:
-        db, marks = self.db, ", ".join("?" * frame.width)
-        sql = f"INSERT INTO {db.quote(table)} ({db.quote_all(frame.columns)}) VALUES ({marks})"
-        cursor = connection.connection.cursor()
-        for rows in frame.iter_slices(ROWS_AT_ONCE):
-            cursor.executemany(sql, zip(*(column.to_list() for column in rows), strict=True))  # type: ignore[arg-type]
+        db, cursor, width = self.db, connection.connection.cursor(), frame.width
+        marks, columns = zip(*map(_without_none, frame), strict=True)
+        into = f"INSERT INTO {db.quote(table)} ({db.quote_all(frame.columns)}) VALUES "
+        row, height = f"({', '.join(marks)})", max(1, VALUES_A_STATEMENT // width)
+        for rows in pl.DataFrame(columns).iter_slices(ROWS_AT_ONCE // height * height):
+            cells: list[Any] = [None] * (rows.height * width)
+            for place, values in enumerate(rows):
+                cells[place::width] = values.to_list()
+            for start in range(0, len(cells), height * width):
+                some = cells[start : start + height * width]
+                cursor.execute(into + ",".join([row] * (len(some) // width)), some)
+
+
+def _without_none(values: pl.Series) -> tuple[str, pl.Series]:
+    """The driver is slow to bind None, so a value that the column lacks stands in for it."""
+    spare, literal = _SPARE_VALUES.get(values.dtype, (None, ""))
+    if spare is None or not values.has_nulls() or (values == spare).any():
+        return "?", values
+    return f"nullif(?, {literal})", values.fill_null(spare)
