@@ -5,11 +5,12 @@ from typing import Any
 
 from airflow_redcap_etl.core.format import Format
 from airflow_redcap_etl.formats.avni.format import AVNI
+from airflow_redcap_etl.formats.epts.format import EPTS
 from airflow_redcap_etl.formats.petl.format import PETL
 from airflow_redcap_etl.formats.radar.format import RADAR
 from airflow_redcap_etl.formats.redcap.format import REDCAP
 
-FORMATS: list[Format[Any]] = [AVNI, PETL, RADAR, REDCAP]
+FORMATS: list[Format[Any]] = [AVNI, EPTS, PETL, RADAR, REDCAP]
 
 
 def format_of(path: Path) -> Format[Any] | None:

@@ -1,0 +1,1 @@
+"""Reads epts-etl's process files, in all their spellings."""

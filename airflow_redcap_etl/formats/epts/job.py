@@ -1,0 +1,187 @@
+"""One process file, with all that is known of it before a database is opened."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from airflow_redcap_etl.core.connections import Address
+from airflow_redcap_etl.core.errors import EtlError, suggestion
+from airflow_redcap_etl.core.urls import parse_database_url
+from airflow_redcap_etl.formats.epts.config.binding import key_of
+from airflow_redcap_etl.formats.epts.config.model import Config, Connection, Item, Operation
+from airflow_redcap_etl.formats.epts.config.reader import beside
+from airflow_redcap_etl.formats.epts.settings import EptsSettings
+
+PARAMETER = re.compile(r"@([^\W\d]\w*)")
+TIME_PARAMETERS = ("previousCutoff", "newCutoff", "startDate", "endDate")
+USUAL_BATCH = 1000  # epts-etl's default, which suits work done row by row
+ROWS_PER_COMMIT = 25_000
+PARALLEL_TASKS = 4
+DATABASES = ("mysql", "postgresql", "sqlite")
+NOT_SUPPORTED = "An epts-etl process cannot use this.", "Use MySQL, MariaDB, PostgreSQL or SQLite."
+
+
+def unresolved(name: str, known: Iterable[str]) -> EtlError:
+    return EtlError(f"@{name} has no value.", suggestion(name, known) or "Add it to params.")
+
+
+def substitute(text: str, values: Mapping[str, Any]) -> str:
+    """In text that is not SQL. A name without a value is left as it is."""
+
+    def value(found: re.Match[str]) -> str:
+        return found[0] if values.get(found[1]) is None else str(values[found[1]])
+
+    return PARAMETER.sub(value, text)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """An operation that is to run, as one pass over the items."""
+
+    name: str
+    operation: Operation
+    after: str | None  # the pass that it is the child of
+    items: Mapping[str, Item]  # the enabled ones, by their group's name
+
+    @property
+    def is_parallel(self) -> bool:
+        """Rows can only be deleted in order, children first."""
+        operation = self.operation
+        return operation.processing_mode == "PARALLEL" and operation.action_type != "DELETE"
+
+    @property
+    def deletes_source(self) -> bool:
+        return self.operation.after_etl_action_type == "DELETE"
+
+    def tasks_at_once(self, item: Item) -> int:
+        threading = item.threading_mode or self.operation.threading_mode
+        if not self.is_parallel or threading.startswith("SINGLE"):
+            return 1
+        return self.operation.max_supported_processors or PARALLEL_TASKS
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    id: str  # under which the destination remembers it
+    config: Config
+    settings: EptsSettings
+    prefix: str = ""  # of its steps' ids, in a child process
+    row: Mapping[str, Any] | None = field(default=None, repr=False)  # of the dynamic source
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether it only stands for its copies."""
+        return self.config.dynamic_src_conf is not None and self.row is None
+
+    def copy_for(self, key: str, row: Mapping[str, Any]) -> "Job":
+        return replace(self, id=f"{self.id}[{key}]", prefix="", row=row)
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        """The dynamic row wins over ``params``, which win over the top-level keys."""
+        config, row = self.config, self.row or {}
+        keys = {key_of(name): getattr(config, name) for name in config.__struct_fields__}
+        written = {key: text for key, text in keys.items() if text and isinstance(text, str)}
+        filled = {name: substitute(text, row) for name, text in (written | config.params).items()}
+        return {**filled, **row}
+
+    @property
+    def origin(self) -> str:
+        return substitute(self.config.origin_app_location_code, self.parameters)
+
+    @property
+    def stage_schema(self) -> str:
+        return substitute(self.config.sync_stage_schema, self.parameters).lower()
+
+    def path(self, written: str) -> Path:
+        for name in PARAMETER.findall(written):
+            if re.search(r"[/\\\0]|^\.\.$", str((self.row or {}).get(name))):
+                raise EtlError(
+                    f"The dynamic row's '{name}' is not a plain name, so not for a path."
+                )
+        return beside(self.config.at.file, substitute(written, self.parameters))
+
+    @property
+    def root(self) -> Path:
+        return self.path(self.config.etl_root_directory)
+
+    @property
+    def startup_scripts(self) -> list[Path]:
+        folder = self.root / "dump-scripts" / "startup"
+        if self.config.startup_scripts or not folder.is_dir():
+            return [folder / name for name in self.config.startup_scripts]
+        return sorted(path for path in folder.iterdir() if path.is_file() and path.name[0] != ".")
+
+    def address(self, connection: Connection) -> Address:
+        user, password, url, schema = (
+            substitute(text, self.parameters)
+            for text in (
+                connection.data_base_user_name,
+                connection.data_base_user_password,
+                connection.connection_uri,
+                connection.schema,
+            )
+        )
+        try:
+            address = parse_database_url(url, self.config.at.file.parent)
+        except EtlError as error:
+            raise connection.error("connectionURI", str(error)) from None
+        if address.kind not in (*DATABASES, "airflow"):
+            raise connection.error("connectionURI", *NOT_SUPPORTED)
+        if not address.host:
+            return address
+        address = replace(address, user=user or address.user, password=password or address.password)
+        # A MySQL schema is a database.
+        place: dict[str, Any] = {"database" if address.kind == "mysql" else "schema": schema}
+        return replace(address, **place) if schema else address
+
+    @property
+    def items(self) -> tuple[Item, ...]:
+        testing = self.config.testing_etl_item_configuration
+        return (testing,) if testing else self.config.etl_item_configuration
+
+    @cached_property
+    def passes(self) -> list[Pass]:
+        groups: dict[str, Item] = {}
+        for item in self.items:
+            name = re.sub(r"[^\w-]+", "_", item.source.table_name.replace("@", ""))[:80] or "item"
+            groups[_unused(name, [*groups, "plan", "verify", "delete_source"])] = item
+        enabled = [(name, item) for name, item in groups.items() if not item.disabled]
+        passes: list[Pass] = []
+        for top in self.config.operations:
+            after = None
+            for operation in () if top.disabled else _with_children(top):
+                if not operation.disabled:
+                    name = _unused(operation.action_type.lower(), [each.name for each in passes])
+                    items = dict(enabled[:1] if operation.run_once else enabled)
+                    passes.append(Pass(name, operation, after, items))
+                    after = name
+        return passes
+
+    @property
+    def writes_database(self) -> bool:
+        return any(
+            each.operation.output_of(item, destination) == "db"
+            for each in self.passes
+            for item in each.items.values()
+            for destination in item.destinations
+        )
+
+    def rows_per_commit(self, operation: Operation) -> int:
+        asked = operation.processing_batch
+        usual = asked if 0 < asked < USUAL_BATCH else ROWS_PER_COMMIT
+        return self.settings.rows_per_commit or usual
+
+
+def _with_children(operation: Operation | None) -> Iterator[Operation]:
+    while operation:
+        yield operation
+        operation = operation.child
+
+
+def _unused(name: str, taken: list[str]) -> str:
+    choices = (name, *(f"{name}_{number}" for number in range(2, len(taken) + 3)))
+    return next(choice for choice in choices if choice not in taken)

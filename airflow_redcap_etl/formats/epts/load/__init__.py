@@ -1,0 +1,1 @@
+"""The work of the steps. Imported only when one runs."""

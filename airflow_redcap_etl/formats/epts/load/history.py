@@ -1,0 +1,173 @@
+"""What became of each source row. Parents are remapped by it, and verification counts it."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import polars as pl
+import sqlalchemy as sa
+
+from airflow_redcap_etl.databases.bookkeeping import REJECTS, ExactText, own_table
+from airflow_redcap_etl.databases.rows import fetch
+from airflow_redcap_etl.databases.schema import TableName
+from airflow_redcap_etl.formats.epts.job import Pass
+from airflow_redcap_etl.formats.epts.load.tally import REJECTED
+from airflow_redcap_etl.formats.epts.plan import keys
+from airflow_redcap_etl.formats.epts.plan.extraction import among
+from airflow_redcap_etl.formats.epts.plan.keys import ID, OCCURRENCE, OUTCOME, TARGET
+from airflow_redcap_etl.formats.epts.plan.routes import TableRoute
+
+if TYPE_CHECKING:
+    from airflow_redcap_etl.formats.epts.load.session import Session
+
+HISTORY = "_etl_history"
+UNWANTED = TableName("_etl_placed")  # the same, kept only until the process has finished
+ENTRY = pl.Schema({ID: pl.String, OCCURRENCE: pl.Int64, TARGET: pl.String, OUTCOME: pl.String})
+_ENTRY_SQL = "source_key, occurrence, destination_key, outcome"
+_DENSE = 4  # a span of up to this many times the rows wanted is read whole
+
+
+def _table(name: TableName) -> sa.Table:
+    def number(name: str, type_: type[sa.Integer] = sa.BigInteger) -> sa.Column[int]:
+        return sa.Column(name, type_, primary_key=True, autoincrement=False)
+
+    return own_table(
+        name.name,
+        number("route"),  # stands for the process, the item and its destination
+        number("slot"),  # the source's key if it is a number, or else a digest of it
+        number("occurrence", sa.Integer),
+        sa.Column("attempt", sa.BigInteger, nullable=False),
+        sa.Column("origin", ExactText(), nullable=False),
+        sa.Column("source_table", ExactText(), nullable=False),
+        sa.Column("source_key", ExactText(1000), nullable=False),
+        sa.Column("destination_table", ExactText(), nullable=False),
+        sa.Column("destination_key", ExactText(1000)),
+        sa.Column("outcome", ExactText(8), nullable=False),
+        metadata=sa.MetaData(schema=name.schema or None),
+    )
+
+
+def slots(ids: pl.Series) -> pl.Series:
+    numbers = ids.cast(pl.Int64, strict=False)
+    others = (~numbers.cast(pl.String).eq_missing(ids)).arg_true()
+    return (
+        numbers.scatter(others, [keys.digest(id) for id in ids[others]]) if len(others) else numbers
+    )
+
+
+def forget_unwanted_history(session: "Session", connection: sa.Connection) -> None:
+    db = session.turn.db
+    if session.destination and db.access.fields(connection, UNWANTED):
+        table = _table(UNWANTED)
+        connection.execute(table.delete().where(table.c.attempt == session.attempt.token))
+
+
+class History:
+    def __init__(self, session: "Session", of: Pass) -> None:
+        assert session.destination
+        self.job, self.db = session.job, session.destination.db
+        self.token, self.series = session.attempt.token, session.checkpoints.series
+        self.name = TableName(HISTORY, self.job.stage_schema if self.db.has_schemas else "")
+        if of.operation.do_not_write_operation_history:
+            self.name = UNWANTED
+        self.sql_name = self.db.quote(self.name)
+        self._earlier_rejects: dict[TableRoute, pl.Series] = {}
+
+    def create(self, connection: sa.Connection) -> None:
+        if self.db.access.fields(connection, self.name):
+            return
+        if self.name.schema and not sa.inspect(connection).has_schema(self.name.schema):
+            connection.execute(sa.schema.CreateSchema(self.name.schema, if_not_exists=True))
+        connection.execute(sa.schema.CreateTable(_table(self.name), if_not_exists=True))
+
+    def _number(self, route: TableRoute) -> int:
+        """Destinations on one server may share the stage schema."""
+        return keys.digest(route.number, self.series, self.db.address.database)
+
+    def current(self, route: TableRoute) -> str:
+        """The SQL for this attempt's entries."""
+        return f"{self.sql_name} WHERE route = {self._number(route)} AND attempt = {self.token}"
+
+    def _at(self, ids: pl.Series, slack: int = 1) -> Iterator[str]:
+        numbers = slots(ids).unique()
+        if numbers.is_empty():
+            return
+        low, high = numbers.sort()[[0, -1]]
+        if high - low < len(numbers) * slack:
+            yield f"slot BETWEEN {low} AND {high}"
+        else:
+            yield from among(str, ["slot"], numbers.to_frame())
+
+    def entries(self, connection: sa.Connection, route: TableRoute, where: str) -> pl.DataFrame:
+        found = fetch(
+            self.db, connection, f"SELECT {_ENTRY_SQL} FROM {self.current(route)} {where}"
+        )
+        found.columns = list(ENTRY)
+        return found.cast(ENTRY)
+
+    def of(
+        self, connection: sa.Connection, route: TableRoute, ids: pl.Series, also: str = ""
+    ) -> pl.DataFrame:
+        parts = [self.entries(connection, route, f"AND {at}{also}") for at in self._at(ids, _DENSE)]
+        return pl.concat([ENTRY.to_frame(), *parts]).filter(pl.col(ID).is_in(ids.implode()))
+
+    def unsettled(
+        self, connection: sa.Connection, route: TableRoute, rows: pl.DataFrame
+    ) -> pl.DataFrame:
+        """Without the rows that were fetched as parents, which now count as the item's own."""
+        early = self.of(connection, route, rows[ID], " AND occurrence = 0")[ID]
+        is_settled = pl.col(ID).is_in(early.implode()) & (pl.col(OCCURRENCE) <= 1)
+        claimed = rows.filter(is_settled, pl.col(OCCURRENCE) == 1)[ID]
+        self._drop_earlier(connection, route, claimed)
+        for at in self._at(claimed):
+            where = f"route = {self._number(route)} AND occurrence = 0 AND {at}"
+            self.db.execute(connection, f"UPDATE {self.sql_name} SET occurrence = 1 WHERE {where}")
+        return rows.filter(~is_settled)
+
+    def _drop_earlier(self, connection: sa.Connection, route: TableRoute, ids: pl.Series) -> None:
+        earlier = f"route = {self._number(route)} AND attempt <> {self.token}"
+        for at in self._at(ids):
+            self.db.execute(connection, f"DELETE FROM {self.sql_name} WHERE {earlier} AND {at}")
+
+    def record(self, connection: sa.Connection, route: TableRoute, rows: pl.DataFrame) -> None:
+        self._drop_earlier(connection, route, rows[ID])
+        entries = rows.select(
+            route=pl.lit(self._number(route), pl.Int64),
+            slot=slots(rows[ID]),
+            occurrence=OCCURRENCE,
+            attempt=pl.lit(self.token, pl.Int64),
+            origin=pl.lit(self.job.origin),
+            source_table=pl.lit(str(route.extraction.table.name)),
+            source_key=ID,
+            destination_table=pl.lit(str(route.name)),
+            destination_key=TARGET,
+            outcome=OUTCOME,
+        )
+        self.db.access.write(connection, self.name, entries)
+        self._record_rejects(connection, route, rows)
+
+    def _record_rejects(
+        self, connection: sa.Connection, route: TableRoute, rows: pl.DataFrame
+    ) -> None:
+        """A reject stays until its row is read again."""
+        source = route.number % 2**31
+        mine = (REJECTS.c.process == self.job.id) & (REJECTS.c.source == source)
+        if route not in self._earlier_rejects:
+            ids = connection.scalars(sa.select(REJECTS.c.record_id).where(mine)).all()
+            self._earlier_rejects[route] = pl.Series(ids, dtype=pl.String)
+        rows = rows.with_columns(pl.col(ID).str.head(255))
+        stale = rows.select(ID).filter(pl.col(ID).is_in(self._earlier_rejects[route].implode()))
+        for some in stale.iter_slices(10_000):
+            connection.execute(
+                REJECTS.delete().where(mine, REJECTS.c.record_id.in_(list(some[ID])))
+            )
+        if (rejects := rows.filter(pl.col(OUTCOME) == REJECTED)).height:
+            rejects = rejects.select(
+                process=pl.lit(self.job.id),
+                source=pl.lit(source),
+                table_name=pl.lit(str(route.name)),
+                record_id=ID,
+                field_name=pl.col(keys.FIELD).fill_null("").str.head(255),
+                value=keys.VALUE,
+                reason=keys.REASON,
+            )
+            self.db.access.write(connection, REJECTS.name, rejects)

@@ -1,0 +1,197 @@
+"""Writes one page to one destination table, with the parents that it needs, in one transaction."""
+
+from collections import Counter
+
+import polars as pl
+import sqlalchemy as sa
+
+from airflow_redcap_etl.formats.epts.load.duplicates import next_wave
+from airflow_redcap_etl.formats.epts.load.history import History
+from airflow_redcap_etl.formats.epts.load.parents import (
+    Parents,
+    Redo,
+    Unplaceable,
+    assigned,
+    reference,
+    with_references,
+)
+from airflow_redcap_etl.formats.epts.load.table import LiveTable
+from airflow_redcap_etl.formats.epts.load.tally import ABSENT, DELETED, INSERTED, REJECTED, UPDATED
+from airflow_redcap_etl.formats.epts.plan import keys
+from airflow_redcap_etl.formats.epts.plan.keys import ID, NO_TEXT, OUTCOME, REASON, TARGET
+from airflow_redcap_etl.formats.epts.plan.relations import same_table
+from airflow_redcap_etl.formats.epts.plan.routes import Relation, TableRoute
+
+HOLDS = "_etl_holds"  # whether the destination's row has this row's values
+_ORDER = "_etl_order"
+_IS_REJECTED = pl.col(REASON).is_not_null()
+
+
+class Merge:
+    def __init__(
+        self, connection: sa.Connection, history: History, unplaceable: Unplaceable
+    ) -> None:
+        self.connection, self.history = connection, history
+        self.parents = Parents(connection, history, unplaceable, self._create)
+        self._waiting: list[tuple[TableRoute, pl.DataFrame]] = []  # rows that lack a late parent
+        self._batches: Counter[TableRoute] = Counter()
+
+    def _table(self, route: TableRoute) -> LiveTable:
+        return LiveTable(self.history.db, self.connection, route)
+
+    def load(self, route: TableRoute, rows: pl.DataFrame) -> None:
+        if (rows := self.history.unsettled(self.connection, route, rows)).height:
+            actions = {"CREATE": self._create, "UPDATE": self._update, "DELETE": self._delete}
+            actions[route.operation.action_type](route, rows)
+            self._repair()
+
+    def _create(self, route: TableRoute, rows: pl.DataFrame) -> None:
+        before = self._batches[route]
+        rows = self._remapped(route, with_references(route, rows), route.relations)
+        if self._batches[route] != before:  # some may have been loaded as the others' parents
+            rows = self.history.unsettled(self.connection, route, rows)
+        self._batches[route] += 1
+        self._settle(route, _as(REJECTED, rows.filter(_IS_REJECTED)))
+        rows = rows.filter(~_IS_REJECTED)
+        while rows.height:
+            wave, rows = next_wave(self._table(route), rows)
+            is_new = wave[OUTCOME] == INSERTED
+            self._settle(route, self._overwrite(route, wave.filter(~is_new)))
+            self._settle(route, self._insert(route, wave.filter(is_new)))
+
+    def _update(self, route: TableRoute, rows: pl.DataFrame) -> None:
+        in_key = [each for each in route.relations if set(each.columns) & set(route.key.names)]
+        rows = with_references(route, rows)
+        for relation in in_key:  # a row whose parent is absent is absent too
+            rows = self.parents.resolve(route, relation, rows, may_load=False)
+        is_known = pl.all_horizontal(
+            ~_IS_REJECTED, *(pl.col(reference(r)).is_null() for r in in_key)
+        )
+        targets = self._table(route).find(rows, [route.key.names])
+        rows = rows.with_columns(pl.when(is_known).then(targets).alias(TARGET))
+        absent = rows.filter(pl.col(TARGET).is_null())
+        rows = self._remapped(route, rows.filter(pl.col(TARGET).is_not_null()), route.relations)
+        self._record(route, _as(ABSENT, absent))
+        self._settle(route, _as(REJECTED, rows.filter(_IS_REJECTED)))
+        rows = rows.filter(~_IS_REJECTED).with_columns(pl.lit(UPDATED).alias(OUTCOME))
+        self._settle(route, self._overwrite(route, rows))
+
+    def _delete(self, route: TableRoute, rows: pl.DataFrame) -> None:
+        table = self._table(route)
+        targets = table.find(rows, [route.key.names])
+        table.delete(targets.drop_nulls().unique(maintain_order=True))
+        is_first = targets.is_not_null() & targets.is_first_distinct()
+        outcome = pl.when(is_first).then(pl.lit(DELETED)).otherwise(pl.lit(ABSENT))
+        self._record(route, rows.with_columns(targets.alias(TARGET), outcome.alias(OUTCOME)))
+
+    def _remapped(
+        self, route: TableRoute, rows: pl.DataFrame, relations: list[Relation]
+    ) -> pl.DataFrame:
+        for relation in relations:
+            rows = self.parents.resolve(route, relation, rows, may_load=not relation.is_late)
+            if not _needs_stand_in(route, relation):
+                continue
+            if (waits := rows[reference(relation)].is_not_null()).any():
+                if (any_parent := self.parents.stand_in(relation)) is None:
+                    reason = f"in a cycle of NOT NULL keys with {relation.parent.name.name}"
+                    rows = keys.rejected(rows, waits, reason=pl.lit(reason))
+                else:
+                    texts = pl.repeat(any_parent, rows.height, eager=True)
+                    rows = assigned(rows, relation, relation.key.values(texts), waits)
+        return rows
+
+    def _insert(self, route: TableRoute, rows: pl.DataFrame) -> pl.DataFrame:
+        if rows.is_empty():
+            return rows
+        table = self._table(route)
+        if route.generates_key:
+            rows = rows.with_columns(table.new_keys(rows.height))
+        if route.key.fields and set(route.key.names) <= set(rows.columns):
+            rows = rows.with_columns(route.key.text(rows.select(route.key.names)).alias(TARGET))
+        rows = _linked_among_themselves(route, rows)
+        table.insert(_without_late_parents(route, rows))
+        return rows.with_columns(pl.lit(True).alias(HOLDS))
+
+    def _overwrite(self, route: TableRoute, rows: pl.DataFrame) -> pl.DataFrame:
+        """Of several winners over one row, the last is the one to be written."""
+        winner = pl.when(pl.col(OUTCOME) == UPDATED).then(TARGET)
+        rows = rows.with_columns((winner.is_not_null() & winner.is_last_distinct()).alias(HOLDS))
+        if not rows[HOLDS].any():
+            return rows
+        rows = rows.with_columns(route.key.values(rows[TARGET]))
+        self._table(route).overwrite(_without_late_parents(route, rows.filter(HOLDS)))
+        still_holds = pl.col(HOLDS) & ~pl.col(TARGET).is_in(rows.filter(HOLDS)[TARGET].implode())
+        self._waiting = [
+            (other, earlier.with_columns(still_holds) if other.name == route.name else earlier)
+            for other, earlier in self._waiting
+        ]
+        return rows
+
+    def _record(self, route: TableRoute, rows: pl.DataFrame) -> None:
+        if rows.height:
+            self.history.record(self.connection, route, rows)
+
+    def _settle(self, route: TableRoute, rows: pl.DataFrame) -> None:
+        self._record(route, rows)
+        waits = [pl.col(reference(each)).is_not_null() for each in route.relations if each.is_late]
+        if (rows := rows.filter(~_IS_REJECTED, pl.any_horizontal(False, *waits))).height:
+            self._waiting.append((route, rows))
+
+    def _repair(self) -> None:
+        """Load the parents that rows wait for, and theirs, then point the rows at them."""
+        must_redo = False
+        while self._waiting:
+            route, rows = self._waiting[0]  # it stays listed, as a new row may yet overwrite it
+            for relation in route.relations:
+                references, was_fine = rows[reference(relation)], rows[REASON].is_null()
+                rows = self.parents.resolve(route, relation, rows, may_load=True)
+                if len(failed := references.filter(was_fine & rows[REASON].is_not_null())):
+                    self.parents.unplaceable[relation].update(failed)
+                    must_redo = True
+            holds = self._waiting.pop(0)[1][HOLDS]
+            if not must_redo:
+                self._table(route).overwrite(rows.filter(holds))
+        if must_redo:
+            raise Redo
+
+
+def _as(outcome: str, rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(NO_TEXT.alias(TARGET), pl.lit(outcome).alias(OUTCOME))
+
+
+def _needs_stand_in(route: TableRoute, relation: Relation) -> bool:
+    is_own = same_table(relation.parent.name, route.name)
+    return relation.is_late and not relation.is_nullable and not is_own
+
+
+def _without_late_parents(route: TableRoute, rows: pl.DataFrame) -> pl.DataFrame:
+    """For now a row that waits points at nothing, or else at itself."""
+    for relation in route.relations:
+        waits = rows[reference(relation)].is_not_null()
+        if relation.is_nullable:
+            rows = rows.with_columns(pl.when(~waits).then(n).alias(n) for n in relation.columns)
+        elif waits.any() and not _needs_stand_in(route, relation):
+            rows = assigned(rows, relation, rows.select(relation.key.names), waits)
+    return rows
+
+
+def _linked_among_themselves(route: TableRoute, rows: pl.DataFrame) -> pl.DataFrame:
+    """A row whose parent is inserted just before it need not wait, which spares an update."""
+    order = pl.int_range(pl.len())
+    order = (order + 1) % pl.len() if route.generates_key else order  # as LiveTable.insert has it
+    for relation in route.relations:
+        column, source_key = reference(relation), route.extraction.key
+        if (
+            relation.provider is route
+            and relation.source_parent
+            and relation.source_parent[1].names == source_key.names
+            and relation.key.names == route.key.names
+        ):
+            parents = rows.select(ID, TARGET, order.alias(_ORDER)).unique(ID, keep="first")
+            found = rows.select(column, own=order).join(
+                parents, left_on=column, right_on=ID, how="left", maintain_order="left"
+            )
+            is_linked = (found[_ORDER] <= found["own"]).fill_null(False)
+            rows = assigned(rows, relation, route.key.values(found[TARGET]), is_linked)
+            rows = rows.with_columns(pl.when(~is_linked).then(column).alias(column))
+    return rows

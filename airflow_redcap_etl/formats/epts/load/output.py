@@ -1,0 +1,161 @@
+"""File and console output. Each page is a part, and the parts are added to the file at the end."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import polars as pl
+
+from airflow_redcap_etl.core.errors import ConfigError, Problem
+from airflow_redcap_etl.databases.files import FORMULA
+from airflow_redcap_etl.files import open_private
+from airflow_redcap_etl.formats.epts.plan.keys import REASON, as_text, digest
+from airflow_redcap_etl.formats.epts.plan.planner import Plan
+from airflow_redcap_etl.formats.epts.plan.routes import FileRoute
+
+if TYPE_CHECKING:
+    from airflow_redcap_etl.formats.epts.load.session import Session
+
+SUFFIXES = {"csv": ".csv", "json": ".json", "dump": ".sql", "console": ""}
+_JSON_END = re.compile(rb"\s*\]\s*\Z")
+
+
+def file_routes(plan: Plan) -> list[FileRoute]:
+    return [route for unit in plan.units for route in unit.routes if isinstance(route, FileRoute)]
+
+
+def _path(session: "Session", route: FileRoute) -> Path:
+    return (
+        session.job.root / "data" / session.job.origin / (route.name.name + SUFFIXES[route.output])
+    )
+
+
+def _parts_folder(session: "Session") -> Path:
+    return session.job.root / "process_status" / f"{session.attempt.token:x}"
+
+
+def remove_parts(session: "Session") -> None:
+    shutil.rmtree(_parts_folder(session), ignore_errors=True)
+
+
+def _header(route: FileRoute) -> bytes:
+    names = pl.DataFrame(schema=dict.fromkeys(route.table.names, pl.String))
+    return names.write_csv(separator="\t" if route.output == "console" else ",").encode()
+
+
+def check_files(session: "Session", plan: Plan) -> None:
+    """Rows can only be added to a file of the same shape."""
+    headers: dict[Path, bytes] = {}
+    for route in file_routes(plan):
+        path = _path(session, route)
+        if route.output == "json":
+            _kept_length(path, route)
+        elif route.output == "csv":
+            if path not in headers and _kept_length(path, route):
+                with path.open("rb") as file:
+                    headers[path] = file.readline().removeprefix(b"\xef\xbb\xbf")
+            if headers.setdefault(path, _header(route)).rstrip() != _header(route).rstrip():
+                cause = f"{path} has other columns, so these rows cannot be added to it."
+                raise route.conf.error("tableName", cause, "Move it away, or use another name.")
+
+
+def _kept_length(path: Path, route: FileRoute) -> int:
+    """How much of the file comes before the new rows."""
+    size = path.stat().st_size if path.exists() else 0
+    if route.output != "json" or not size:
+        return size
+    with path.open("rb") as file:
+        start = file.seek(max(size - 64, 0))
+        tail = file.read()
+    if not (end := _JSON_END.search(tail)):
+        raise ConfigError(Problem("This is no JSON list to add rows to.", "Move it away.", path))
+    return 0 if tail[: end.start()].endswith(b"[") else start + end.start()
+
+
+def write_part(session: "Session", route: FileRoute, page: int, rows: pl.DataFrame) -> None:
+    """Its name says how many rows it has, how many were left out, and how many cells were guarded."""
+    left_out = rows.height - rows[REASON].null_count()
+    rows, guarded = rows.filter(pl.col(REASON).is_null()).select(route.table.names), 0
+    if route.output == "dump":
+        db = session.source.db
+        head = f"INSERT INTO {db.quote(route.name)} ({db.quote_all(rows.columns)}) VALUES"
+        text = "".join(f"{head} ({', '.join(map(db.literal, r))});\n" for r in rows.iter_rows())
+    elif route.output == "json":
+        rows = rows.with_columns(as_text(each) for each in rows if each.dtype == pl.Binary)
+        text = "".join(f",\n{line}" for line in rows.write_ndjson().split("\n")[:-1])
+    else:
+        texts = [each.name for each in rows if each.dtype == pl.String]
+        if route.output == "csv" and texts and not session.job.settings.csv_exact:
+            is_risky = pl.col(texts).str.contains(FORMULA)
+            guarded = sum(rows.select(is_risky.sum()).row(0))
+            apostrophe = pl.when(is_risky).then(pl.lit("'")).otherwise(pl.lit(""))
+            rows = rows.with_columns((apostrophe + pl.col(texts)).name.keep())
+        text = pl.DataFrame([as_text(each).alias(each.name) for each in rows]).write_csv(
+            include_header=False, separator="\t" if route.output == "console" else ","
+        )
+    folder = _parts_folder(session)
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    name = f"{route.number}-{page:010}"
+    for earlier in folder.glob(f"{name}-*"):
+        earlier.unlink()
+    with open_private(folder / f"{name}-{rows.height}-{left_out}-{guarded}", "wb") as file:
+        file.write(text.encode())
+        _flush(file)
+
+
+def _flush(file: IO[Any]) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _parts(session: "Session", routes: list[FileRoute]) -> Iterator[Path]:
+    for route in routes:
+        yield from sorted(_parts_folder(session).glob(f"{route.number}-*"))
+
+
+def counts_of(session: "Session", route: FileRoute) -> tuple[int, int, int]:
+    """Rows written, rows left out, and cells given an apostrophe."""
+    counts = [[int(n) for n in part.name.split("-")[2:]] for part in _parts(session, [route])]
+    written, left_out, guarded = (sum(each[place] for each in counts) for place in range(3))
+    return written, left_out, guarded
+
+
+def assemble(session: "Session", plan: Plan) -> None:
+    """Repeating it changes nothing, as each file's length from before is on record."""
+    files: dict[Path, list[FileRoute]] = {}
+    for route in file_routes(plan):
+        if route.output == "console":
+            sys.stdout.write(_header(route).decode())
+            sys.stdout.writelines(part.read_bytes().decode() for part in _parts(session, [route]))
+        else:
+            files.setdefault(_path(session, route), []).append(route)
+    for path, routes in files.items():
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with session.turn.db.locked(str(path)):
+            _append(session, path, routes, f"length {digest(plan.of.name, path.name)}")
+
+
+def _append(session: "Session", path: Path, routes: list[FileRoute], name: str) -> None:
+    output, checkpoints = routes[0].output, session.checkpoints
+    if checkpoints.all(name, int).get(1) is not None:
+        return
+    kept = checkpoints.once(name, int, lambda: _kept_length(path, routes[0]))
+    new = path.with_name(f".{path.name}.new")
+    with open_private(new, "wb") as file:
+        if kept:
+            with path.open("rb") as old:
+                shutil.copyfileobj(old, file)
+            file.truncate(file.seek(kept))
+        else:
+            file.write({"csv": _header(routes[0]), "json": b"["}.get(output, b""))
+        for part in _parts(session, routes):
+            is_first = output == "json" and file.tell() == 1
+            file.write(part.read_bytes()[is_first:])  # without the comma before the first row
+        file.write(b"\n]\n" if output == "json" else b"")
+        _flush(file)
+    new.replace(path)
+    checkpoints.once(name, int, lambda: kept, 1)

@@ -1,0 +1,233 @@
+"""Turns references to source rows into references to the same rows in the destination."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import polars as pl
+import sqlalchemy as sa
+
+from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.databases.rows import fetch
+from airflow_redcap_etl.databases.schema import TableInfo
+from airflow_redcap_etl.formats.epts.load.history import History
+from airflow_redcap_etl.formats.epts.load.table import LiveTable
+from airflow_redcap_etl.formats.epts.load.tally import REJECTED
+from airflow_redcap_etl.formats.epts.plan import keys
+from airflow_redcap_etl.formats.epts.plan.keys import ID, NO_TEXT, OUTCOME, REASON, TARGET, Key
+from airflow_redcap_etl.formats.epts.plan.lookup import Fetch, Lookup
+from airflow_redcap_etl.formats.epts.plan.routes import Relation, TableRoute
+
+MAX_DEPTH = 60  # of parents that can only be found through their own parents
+REFERENCE, STATE = "_etl_reference", "_etl_state"
+# Why a reference has no target. The last one may yet get one.
+NOT_IN_SOURCE, NOT_IN_DESTINATION = "not in the source", "not in the destination"
+NOT_PLACED, NOT_YET = "rejected", "not yet loaded"
+
+
+class Redo(Exception):
+    """A row was written on the promise of a parent that cannot be placed. Begin the page again."""
+
+
+class Unplaceable(defaultdict[Relation, set[str]]):
+    """Those references, which the page's next try knows from the start."""
+
+    def __init__(self) -> None:
+        super().__init__(set)
+
+
+def reference(relation: Relation) -> str:
+    """The column that holds the source's value, for as long as it is not resolved."""
+    return f"{REFERENCE}_{relation.number}"
+
+
+def with_references(route: TableRoute, rows: pl.DataFrame) -> pl.DataFrame:
+    columns = []
+    for relation in route.relations:
+        holds = [keys.equals_text(rows[name], text) for name, text in relation.condition]
+        values = relation.key.text(rows.select(relation.columns))
+        columns.append(pl.when(True, *holds).then(values).alias(reference(relation)))
+    return rows.with_columns(columns)
+
+
+def assigned(
+    rows: pl.DataFrame, relation: Relation, values: pl.DataFrame, where: pl.Series
+) -> pl.DataFrame:
+    if not where.any():
+        return rows
+    pairs = zip(relation.columns, values, strict=True)
+    return rows.with_columns(keys.replaced(rows[name], new, where) for name, new in pairs)
+
+
+class Parents:
+    def __init__(
+        self,
+        connection: sa.Connection,
+        history: History,
+        unplaceable: Unplaceable,
+        place: Callable[[TableRoute, pl.DataFrame], None],
+    ) -> None:
+        self.connection, self.history, self.db = connection, history, history.db
+        self.unplaceable, self._place = unplaceable, place
+        self._fetch: Fetch = partial(fetch, self.db, connection)
+        self._seeking: list[tuple[TableRoute, bool, frozenset[str]]] = []
+
+    def resolve(
+        self, route: TableRoute, relation: Relation, rows: pl.DataFrame, may_load: bool
+    ) -> pl.DataFrame:
+        """Remap, fall back or reject. Unless it may load, a missing parent leaves a row waiting."""
+        column = reference(relation)
+        rows = rows.with_columns(pl.when(pl.col(REASON).is_null()).then(column).alias(column))
+        if (wanted := rows[column].drop_nulls().unique(maintain_order=True)).is_empty():
+            return rows
+        located = self._locate(route, relation, wanted, rows[ID], may_load)
+        found = rows.select(column).join(
+            located, left_on=column, right_on=REFERENCE, how="left", maintain_order="left"
+        )
+        is_found, waits = found[TARGET].is_not_null(), found[STATE].eq_missing(NOT_YET)
+        rows = assigned(rows, relation, relation.key.values(found[TARGET]), is_found)
+        is_missing = rows[column].is_not_null() & ~is_found & ~waits
+        if relation.fallback is None:
+            rows = keys.rejected(
+                rows,
+                is_missing,
+                reason=pl.lit("parent " + found[STATE] + f": {relation.parent.name.name}"),
+                field=pl.lit(", ".join(relation.columns)),
+                value=pl.col(column),
+            )
+        else:
+            defaults = {n: pl.lit(value, pl.String) for n, value in relation.fallback.items()}
+            values = rows.with_columns(**defaults).select(relation.columns)
+            rows = assigned(rows, relation, values, is_missing)
+        return rows.with_columns(pl.when(waits).then(column).alias(column))
+
+    def _locate(
+        self,
+        route: TableRoute,
+        relation: Relation,
+        wanted: pl.Series,
+        own: pl.Series,
+        may_load: bool,
+    ) -> pl.DataFrame:
+        """For each reference its target, or else the reason why it has none."""
+        if (provider := relation.provider) is None:
+            return self._locate_metadata(route, relation, wanted)
+        assert relation.source_parent
+        table, key = relation.source_parent
+        ids, source_key = wanted, provider.extraction.key
+        if key.names != source_key.names or not key.is_number:
+            ids = _looked_up(route, table, key, wanted, source_key)
+        asked = pl.DataFrame({REFERENCE: wanted, ID: ids})
+        is_doomed = wanted.is_in(list(self.unplaceable[relation]))
+        coming = own if provider is route and not may_load else own.clear()
+        located = self._locate_rows(provider, ids.filter(~is_doomed).drop_nulls(), coming, may_load)
+        asked = asked.join(located, ID, "left", maintain_order="left")
+        if relation.key.names != provider.key.names:
+            targets = _looked_up(
+                route, provider.table, provider.key, asked[TARGET], relation.key, self
+            )
+            asked = asked.with_columns(targets.alias(TARGET))
+        state = pl.when(is_doomed).then(pl.lit(NOT_PLACED)).otherwise(STATE)
+        return asked.select(REFERENCE, TARGET, state.fill_null(NOT_IN_SOURCE).alias(STATE))
+
+    def _locate_metadata(
+        self, route: TableRoute, relation: Relation, wanted: pl.Series
+    ) -> pl.DataFrame:
+        there = _looked_up(route, relation.parent, relation.key, wanted, relation.key, self)
+        is_here = wanted.is_not_null()
+        if relation.source_parent:
+            table, key = relation.source_parent
+            is_here = _looked_up(route, table, key, wanted, key).is_not_null()
+        state = pl.when(is_here).then(pl.lit(NOT_IN_DESTINATION)).otherwise(pl.lit(NOT_IN_SOURCE))
+        target = pl.when(is_here & there.is_not_null()).then(wanted)
+        return pl.select(pl.lit(wanted).alias(REFERENCE), target.alias(TARGET), state.alias(STATE))
+
+    def _locate_rows(
+        self, route: TableRoute, ids: pl.Series, coming: pl.Series, may_load: bool
+    ) -> pl.DataFrame:
+        """By this attempt's history; else by unique key; else by loading it, whatever the filter."""
+        ids = ids.unique(maintain_order=True)
+        entries = self.history.of(self.connection, route, ids)
+        parts = [_placed(entries)]
+        ids = ids.filter(~ids.is_in(parts[0][ID].implode()))
+        is_coming = ids.is_in(coming.implode())
+        parts.append(_without_target(ids.filter(is_coming), NOT_YET))
+        if len(ids := ids.filter(~is_coming)):
+            with self._guard(route, ids, may_load) as is_circular:
+                if is_circular:
+                    parts.append(_without_target(ids, NOT_PLACED if may_load else NOT_YET))
+                else:
+                    refused = entries.filter(pl.col(OUTCOME) == REJECTED)[ID]
+                    parts += self._seek(route, ids, refused, may_load)
+        return pl.concat(parts).unique(ID, keep="first")
+
+    def _seek(
+        self, route: TableRoute, ids: pl.Series, refused: pl.Series, may_load: bool
+    ) -> Iterator[pl.DataFrame]:
+        rows = route.mapping.apply(route.extraction.read_by_id(ids))
+        rows = rows.with_columns(self._find(route, rows).alias(TARGET))
+        yield _placed(rows.with_columns(NO_TEXT.alias(OUTCOME)))
+        rows = rows.filter(pl.col(TARGET).is_null()).drop(TARGET)
+        if route.only_finds:
+            yield _without_target(rows[ID], NOT_IN_DESTINATION)
+            return
+        is_refused = rows[ID].is_in(refused.implode())
+        yield _without_target(rows[ID].filter(is_refused), NOT_PLACED)
+        if (rows := rows.filter(~is_refused)).height and may_load:
+            self._place(route, rows)
+            yield _placed(self.history.of(self.connection, route, rows[ID]))
+        yield _without_target(rows[ID], NOT_PLACED if may_load else NOT_YET)
+
+    def _find(self, route: TableRoute, rows: pl.DataFrame) -> pl.Series:
+        """A key that holds a reference can only be compared once that is remapped."""
+        rows = with_references(route, rows)
+        for relation in filter(route.is_in_key, route.relations):
+            resolved = self.resolve(route, relation, rows, may_load=False)
+            is_unknown = (
+                resolved[reference(relation)].is_not_null() | resolved[REASON].is_not_null()
+            )
+            rows = resolved.with_columns(
+                rows[REASON], *(pl.when(~is_unknown).then(n).alias(n) for n in relation.columns)
+            )
+        return LiveTable(self.db, self.connection, route).find(rows, route.identifying_keys)
+
+    @contextmanager
+    def _guard(self, route: TableRoute, ids: pl.Series, may_load: bool) -> Iterator[bool]:
+        """Yields whether these very rows are what the search for them has led to."""
+        if len(self._seeking) > MAX_DEPTH:
+            cause = f"The unique key of '{route.name}' leads through over {MAX_DEPTH} parents."
+            raise EtlError(cause, "Declare a unique key that holds no reference to a parent.")
+        self._seeking.append((route, may_load, frozenset(ids)))
+        yield self._seeking[-1] in self._seeking[:-1]
+        self._seeking.pop()
+
+    def stand_in(self, relation: Relation) -> str | None:
+        """Any parent, for a NOT NULL column to point at until the transaction has the right one."""
+        db, key = self.db, relation.key
+        sql = f"SELECT {db.quote_all(key.names)} FROM {db.quote(relation.parent.name)} LIMIT 1"
+        return next(iter(key.text(self._fetch(sql))), None)
+
+
+def _looked_up(
+    route: TableRoute,
+    table: TableInfo,
+    given: Key,
+    texts: pl.Series,
+    wanted: Key,
+    within: Parents | None = None,
+) -> pl.Series:
+    """One key of a table's rows for another: in the source, or within a destination's transaction."""
+    source = route.scope.source
+    db, fetch = (within.db, within._fetch) if within else (source.db, source.fetch)
+    lookup = Lookup.by_columns(db, table.name, given.names, wanted.names)
+    return wanted.text(lookup.first_rows(given.values(texts), fetch).select(wanted.names))
+
+
+def _placed(entries: pl.DataFrame) -> pl.DataFrame:
+    is_placed = pl.col(TARGET).is_not_null() & pl.col(OUTCOME).ne_missing(REJECTED)
+    return entries.filter(is_placed).select(ID, TARGET, pl.lit(NOT_IN_DESTINATION).alias(STATE))
+
+
+def _without_target(ids: pl.Series, state: str) -> pl.DataFrame:
+    return ids.to_frame(ID).with_columns(NO_TEXT.alias(TARGET), pl.lit(state).alias(STATE))

@@ -1,0 +1,161 @@
+"""Statements on one destination table, for many rows at once."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import polars as pl
+import sqlalchemy as sa
+
+from airflow_redcap_etl.core.errors import EtlError, TransientError
+from airflow_redcap_etl.databases.base import Database
+from airflow_redcap_etl.databases.reflection import temporary_table
+from airflow_redcap_etl.databases.rows import MisfitError, fetch, write_rows
+from airflow_redcap_etl.databases.schema import Field, TableInfo, TableName, integer
+from airflow_redcap_etl.formats.epts.plan.extraction import among
+from airflow_redcap_etl.formats.epts.plan.keys import NO_TEXT, TARGET, Key
+from airflow_redcap_etl.formats.epts.plan.routes import Columns, TableRoute
+
+ROW = "_etl_row"
+_ROW_FIELD = Field(ROW, integer(32))
+
+
+class Stage:
+    """Some columns of a batch in a temporary table, with the types and collations of the real one."""
+
+    def __init__(self, table: "LiveTable", name: TableName, rows: pl.DataFrame) -> None:
+        self.live, self.db, self.route = table, table.db, table.route
+        self.name, self.rows = self.db.quote(name), rows.select(ROW)
+
+    def _of(self, alias: str, names: Sequence[str]) -> list[str]:
+        return [f"{alias}.{self.db.quote(name)}" for name in names]
+
+    def matches(self, key: Columns, dates: Columns = ()) -> pl.DataFrame:
+        """For each row: the key of the row that it equals, then its own dates and that row's."""
+        route, own = self.route, self.route.key.names
+        # With no index on the table, this makes MySQL build one on the stage.
+        stage = self.name if route.is_indexed(key) else f"(SELECT DISTINCT * FROM {self.name})"
+        pairs = zip(self._of("d", key), self._of("s", key), strict=True)
+        columns = [f"s.{ROW}", *self._of("d", own), *self._of("s", dates), *self._of("d", dates)]
+        found = self.live.fetch(
+            f"SELECT {', '.join(columns)} FROM {stage} s JOIN {self.db.quote(route.name)} d"
+            f" ON {' AND '.join(f'{a} = {b}' for a, b in pairs)}"
+        )
+        keys, times = found.columns[1 : 1 + len(own)], found.columns[1 + len(own) :]
+        found = found.sort(keys).unique(ROW, keep="first")
+        found = found.select(
+            pl.col(ROW).cast(pl.Int64), route.key.text(found.select(keys)).alias(TARGET), *times
+        )
+        return self.rows.join(found, ROW, "left", maintain_order="left").drop(ROW)
+
+    def twins(self, key: Columns) -> pl.Series:
+        """For each row, a number that it shares with the rows whose key equals its own."""
+        columns = self._of("s", key)
+        listed, complete = ", ".join(columns), " AND ".join(f"{c} IS NOT NULL" for c in columns)
+        rows = f"FROM {self.name} s WHERE {complete}"
+        if self.live.fetch(
+            f"SELECT 1 {rows} GROUP BY {listed} HAVING COUNT(*) > 1 LIMIT 1"
+        ).is_empty():
+            return self.rows[ROW]
+        first = f"MIN({ROW}) OVER (PARTITION BY {listed})"
+        found = self.live.fetch(f"SELECT {ROW}, {first} AS twin {rows}").cast(pl.Int64)
+        joined = self.rows.join(found, ROW, "left", maintain_order="left")
+        return joined["twin"].fill_null(joined[ROW])
+
+
+class LiveTable:
+    def __init__(self, db: Database, connection: sa.Connection, route: TableRoute) -> None:
+        self.db, self.connection, self.route = db, connection, route
+        self.table = route.table
+
+    def fetch(self, sql: str) -> pl.DataFrame:
+        return fetch(self.db, self.connection, sql)
+
+    def _write(self, table: TableInfo, rows: pl.DataFrame) -> None:
+        try:
+            write_rows(self.db, self.connection, table, [rows])
+        except MisfitError as misfit:
+            raise EtlError(
+                f"A value for column '{misfit.column}' of '{self.table.name}' {misfit.reason}.",
+                "Correct the source row or the mapping; the next run carries on from here.",
+            ) from None
+
+    @contextmanager
+    def _temporary(self, rows: pl.DataFrame, *extra: Field) -> Iterator[TableName]:
+        fields = [*extra, *Key.of(self.table, rows.columns[len(extra) :]).fields]
+        with temporary_table(self.db, self.connection, fields) as stage:
+            self._write(stage, rows)
+            yield stage.name
+
+    @contextmanager
+    def staged(self, rows: pl.DataFrame, keys: Sequence[Columns]) -> Iterator[Stage]:
+        names = dict.fromkeys(name for key in keys for name in key)
+        rows = rows.select(pl.int_range(pl.len()).alias(ROW), *names)
+        with self._temporary(rows, _ROW_FIELD) as name:
+            yield Stage(self, name, rows)
+
+    def find(self, rows: pl.DataFrame, keys: Sequence[Columns]) -> pl.Series:
+        """The key of the row that each one equals, by the first of these keys that finds one."""
+        if rows.is_empty() or not keys:
+            return rows.with_columns(NO_TEXT.alias(TARGET))[TARGET]
+        with self.staged(rows, keys) as stage:
+            return pl.select(pl.coalesce(stage.matches(key)[TARGET] for key in keys)).to_series()
+
+    def _written(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.select(name for name in self.table.names if name in rows.columns)
+
+    def new_keys(self, count: int) -> pl.Series:
+        access, key, first = self.db.access, self.route.key.fields[0], self.route.first_key
+        if first is None:
+            numbers = access.new_keys(self.connection, self.table.name, key, count)
+        else:
+            highest = access.highest(self.connection, self.table.name, key)
+            first = first if highest is None else highest + 1
+            numbers = range(first, first + count)
+        return pl.Series(key.name, numbers, pl.Int64)
+
+    def insert(self, rows: pl.DataFrame) -> None:
+        """Under keys of our making the last row goes first, so that no one else takes the others."""
+        rows = self._written(rows)
+        if not self.route.generates_key:
+            self._write(self.table, rows)
+            return
+        key = self.route.key.names[0]
+        self._write(self.table, rows.tail(1))
+        table = self._clause(self.table.name, [key])
+        taken = sa.select(table.c[key]).where(table.c[key].between(rows[key][0], rows[key][-1]))
+        if rows[key].head(-1).is_in(self.connection.scalars(taken.with_for_update()).all()).any():
+            raise TransientError(f"Another program is adding rows to '{self.table.name}' just now.")
+        self._write(self.table, rows.head(-1))
+
+    def _clause(self, name: TableName, columns: Sequence[str]) -> sa.TableClause:
+        quoted = (sa.column(sa.quoted_name(column, True)) for column in columns)
+        return sa.table(sa.quoted_name(name.name, True), *quoted, schema=name.schema or None)
+
+    def overwrite(self, rows: pl.DataFrame) -> None:
+        """Every mapped column, so that none that stamps itself on an update is changed."""
+        rows, key = self._written(rows), self.route.key.names
+        if rows.is_empty() or not (changed := [name for name in rows.columns if name not in key]):
+            return
+        with self._temporary(rows) as name:
+            table, stage = (self._clause(each, rows.columns) for each in (self.table.name, name))
+            update = table.update().where(*(table.c[part] == stage.c[part] for part in key))
+            self.connection.execute(update.values({table.c[c]: stage.c[c] for c in changed}))
+
+    def delete(self, targets: pl.Series) -> None:
+        delete_rows(self.db, self.connection, self.table, self.route.key.values(targets))
+
+
+def delete_rows(
+    db: Database, connection: sa.Connection, table: TableInfo, keys: pl.DataFrame
+) -> None:
+    """They first let go of one another, as MySQL checks foreign keys row by row."""
+    name, columns = db.quote(table.name), [db.quote(column) for column in keys.columns]
+    conditions = list(among(db.literal, columns, keys))
+    for link in table.foreign_keys:
+        if link.parent == table.name and (field := table.field(link.columns[0])) and field.nullable:
+            own = db.quote(field.name)
+            for where in conditions:
+                sql = f"UPDATE {name} SET {own} = NULL WHERE {own} IS NOT NULL AND {where}"
+                db.execute(connection, sql)
+    for where in conditions:
+        db.execute(connection, f"DELETE FROM {name} WHERE {where}")

@@ -1,0 +1,103 @@
+"""The verify step: every row that was read is accounted for, and is where the history says."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import polars as pl
+import sqlalchemy as sa
+
+from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.run import Result
+from airflow_redcap_etl.formats.epts.job import Pass
+from airflow_redcap_etl.formats.epts.load import output, tally
+from airflow_redcap_etl.formats.epts.load.history import History, slots
+from airflow_redcap_etl.formats.epts.load.ranges import ranges_of
+from airflow_redcap_etl.formats.epts.load.session import Session
+from airflow_redcap_etl.formats.epts.load.table import LiveTable
+from airflow_redcap_etl.formats.epts.plan.keys import ID, TARGET
+from airflow_redcap_etl.formats.epts.plan.routes import FileRoute, Route, TableRoute
+
+ENTRIES_AT_ONCE = 25_000
+IS_PLACED = f"AND outcome IN ('{tally.INSERTED}', '{tally.UPDATED}', '{tally.KEPT}')"
+
+
+def conclude(session: Session, of: Pass) -> Result:
+    if session.lease is None:
+        return {}
+    name = f"{tally.TALLY} {of.name}"
+    return tally.as_result(
+        session.checkpoints.once(name, tally.Tally, lambda: _verify(session, of))
+    )
+
+
+def _verify(session: Session, of: Pass) -> tally.Tally:
+    plan, checkpoints = session.plan(of), session.checkpoints
+    read: dict[Route, int] = dict.fromkeys(plan.routes, 0)
+    for unit in plan.units:
+        if len(checkpoints.all(f"done {unit.name}", bool)) < len(ranges_of(session, of, unit)):
+            cause = f"Not all of '{unit.extraction.table.name}' has been loaded."
+            raise EtlError(cause, "Clear the tasks marked as successful by hand.")
+        read |= dict.fromkeys(unit.routes, sum(checkpoints.all(f"read {unit.name}", int).values()))
+    tallies, faults = [], []
+    for route, count in read.items():
+        counts, missing = Counter({tally.READ: count}), 0
+        if isinstance(route, FileRoute):
+            _count_lines(session, route, counts)
+        elif isinstance(route, TableRoute):
+            missing = _count_history(History(session, of), route, counts)
+        if counts.total() != 2 * counts[tally.READ]:
+            faults.append(f"{tally.equation(str(route.name), counts)} does not add up.")
+        if missing:
+            faults.append(f"{missing:,} rows that were placed in '{route.name}' are not there.")
+        if counts.total() or any(route in unit.routes for unit in plan.units):
+            tallies.append({str(route.name): +counts})
+    if faults and not of.operation.skip_final_data_verification:
+        fix = "See what else changes these tables or files. A full run loads everything again."
+        raise EtlError(f"Verification failed. {' '.join(faults)}", fix)
+    output.assemble(session, plan)
+    return tally.total(tallies)
+
+
+def _count_lines(session: Session, route: FileRoute, counts: Counter[str]) -> None:
+    counts[tally.INSERTED], counts[tally.REJECTED], guarded = output.counts_of(session, route)
+    if guarded:
+        session.say(
+            f"{route.name}: {guarded:,} cells that a spreadsheet would run as a formula got a"
+            " leading apostrophe. Set csv_exact to leave them as they are.",
+            "warning",
+        )
+
+
+def _count_history(history: History, route: TableRoute, counts: Counter[str]) -> int:
+    """Gives the number of rows that are missing. A row fetched as a parent counts as read."""
+    db, early = history.db, "SUM(CASE WHEN occurrence = 0 THEN 1 ELSE 0 END)"
+    with db.reading() as connection:
+        sql = f"SELECT outcome, COUNT(*), {early} FROM {history.current(route)} GROUP BY outcome"
+        for outcome, count, fetched in db.execute(connection, sql):
+            counts.update({outcome: count, tally.READ: int(fetched)})
+        if route.operation.skip_final_data_verification or not route.key.fields:
+            return 0
+        if route.key.is_number:
+            key = f"d.{db.quote(route.key.names[0])}"
+            number = sa.cast(sa.literal_column("destination_key"), sa.BigInteger).compile(db.engine)
+            there = f"SELECT 1 FROM {db.quote(route.name)} d WHERE {key} = {number}"
+            rows = f"{history.current(route)} {IS_PLACED} AND destination_key IS NOT NULL"
+            sql = f"SELECT COUNT(*) FROM {rows} AND NOT EXISTS ({there})"
+            if route.is_indexed(route.key.names):
+                return int(db.execute(connection, sql).scalar_one())
+        table = LiveTable(db, connection, route)
+        placed = (page[TARGET].drop_nulls() for page in pages_of(history, route, IS_PLACED))
+        return sum(table.find(route.key.values(t), [route.key.names]).null_count() for t in placed)
+
+
+def pages_of(history: History, route: TableRoute, condition: str) -> Iterator[pl.DataFrame]:
+    """This attempt's entries, highest key first."""
+    below = ""
+    while True:
+        with history.db.reading() as connection:
+            where = f"{condition} {below} ORDER BY slot DESC LIMIT {ENTRIES_AT_ONCE}"
+            entries = history.entries(connection, route, where)
+        if entries.is_empty():
+            return
+        yield entries
+        below = f"AND slot < {slots(entries[ID].tail(1)).item()}"

@@ -1,0 +1,1 @@
+"""A config held against its databases: what to read, how to map it, and what refers to what."""

@@ -1,0 +1,278 @@
+"""Reads an item's rows: its main query, then each further data source for the whole batch."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import polars as pl
+import sqlglot
+
+from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.databases.schema import Field
+from airflow_redcap_etl.files import read_text
+from airflow_redcap_etl.formats.epts.classes import find_class
+from airflow_redcap_etl.formats.epts.config import model
+from airflow_redcap_etl.formats.epts.job import unresolved
+from airflow_redcap_etl.formats.epts.plan import keys
+from airflow_redcap_etl.formats.epts.plan.joins import Aliased, Joins, join_pairs
+from airflow_redcap_etl.formats.epts.plan.lookup import FOUND, QUERIES_AT_ONCE, Lookup
+from airflow_redcap_etl.formats.epts.plan.sides import Scope, at
+from airflow_redcap_etl.formats.epts.plan.sources import Column, DataSource, DataSources
+from airflow_redcap_etl.formats.epts.plan.sql import Template
+from airflow_redcap_etl.formats.epts.plan.transformers import (
+    TYPES,
+    Transformers,
+    Value,
+    checked,
+    series_of,
+)
+
+Stage = Callable[[pl.DataFrame], pl.DataFrame]
+NUMBERS_AT_ONCE = 10_000
+
+
+class Selected:
+    """The data sources of one SELECT."""
+
+    def __init__(self, joins: Joins, sources: DataSources) -> None:
+        self.joins = joins
+        self.sources: dict[Aliased, DataSource] = {}
+        for each in joins.main.walk():
+            if each.is_data:
+                table = each.table
+                source = sources.add((each.alias, table.name.name, str(table.name)), table.fields)
+                source.used.update(table.primary_key or table.names)
+                self.sources[each] = source
+
+    def columns(self) -> dict[str, Column]:
+        """Those in use, by their SQL."""
+        return {
+            self.joins.column(aliased, column.field.name): column
+            for aliased, source in self.sources.items()
+            for column in source.columns
+            if column.field.name in source.used
+        }
+
+    def order(self) -> str:
+        return ", ".join(
+            self.joins.column(each, name)
+            for each in self.sources
+            for name in each.table.primary_key
+        )
+
+
+class Extraction:
+    def __init__(self, scope: Scope, conf: model.Selection, fallback_key: str = "") -> None:
+        self.scope, self.conf, self.side = scope, conf, scope.source
+        self.table = scope.source_table(conf, fallback_key)
+        if not self.table.primary_key:
+            fix = "Name a column in manualMapPrimaryKeyOnField or primaryKey."
+            raise conf.error("tableName", f"'{self.table.name}' has no primary key.", fix)
+        self.key = keys.Key.of(self.table, self.table.primary_key)
+        self.joins = Joins(scope, conf, self.table)
+        self.sources = DataSources()
+        self._selected = Selected(self.joins, self.sources)
+        self._stages: list[Stage] = []
+        with at(conf, "extraConditionForExtract" if conf.extra_condition_for_extract else ""):
+            self.side.fetch(
+                f"SELECT 1 FROM {self.joins.tables()} WHERE {self.joins.where('1 = 0')}"
+            )
+        if isinstance(conf, model.Source):
+            for table in conf.extra_table_data_source:
+                self._add_table(table)
+            for query in conf.extra_query_data_source:
+                self._add_query(query)
+            for source in conf.extra_object_data_source:
+                self._add_object(source)
+
+    @property
+    def main(self) -> DataSource:
+        return self.sources.all[0]
+
+    @cached_property
+    def key_columns(self) -> list[str]:
+        return [self.joins.column(self.joins.main, name) for name in self.key.names]
+
+    def count(self) -> int:
+        rows = f"FROM {self.joins.tables()} WHERE {self.joins.where()}"
+        if self._has_filter_tables:
+            rows = f"FROM (SELECT DISTINCT {', '.join(self.key_columns)} {rows}) counted"
+        return int(self.side.fetch(f"SELECT COUNT(*) {rows}").item())
+
+    @property
+    def _has_filter_tables(self) -> bool:
+        return not all(each.is_data for each in self.joins.main.walk())
+
+    def read(self, *where: str, filtered: bool = True, limit: str = "") -> pl.DataFrame:
+        """In key order, with every data source's columns."""
+        columns, joins = self._selected.columns(), self.joins
+        # A server cannot compare every type, such as JSON.
+        can_compare = all(column.field.type.kind != "other" for column in columns.values())
+        rows = self.side.fetch(
+            f"SELECT {'DISTINCT ' if self._has_filter_tables and can_compare else ''}"
+            f"{', '.join(columns)} FROM {joins.tables(filtered)}"
+            f" WHERE {joins.where(*where, filtered=filtered)}"
+            f" ORDER BY {self._selected.order()}{limit}"
+        )
+        rows.columns = [column.label for column in columns.values()]
+        if self._has_filter_tables and not can_compare:
+            rows = rows.unique(maintain_order=True)
+        rows = self._identified(rows)
+        for stage in self._stages:
+            rows = stage(rows)
+        occurrence = pl.int_range(1, pl.len() + 1).over(keys.ID)
+        is_once = not rows[keys.ID].is_duplicated().any()
+        return rows.with_columns(
+            (pl.lit(1) if is_once else occurrence).cast(pl.Int64).alias(keys.OCCURRENCE)
+        )
+
+    def _identified(self, rows: pl.DataFrame) -> pl.DataFrame:
+        ids = self.key.text(rows.select(Column(self.main, f).label for f in self.key.fields))
+        rows = rows.with_columns(
+            ids.fill_null("").alias(keys.ID),
+            *(keys.NO_TEXT.alias(name) for name in (keys.REASON, keys.FIELD, keys.VALUE)),
+        )
+        if not (parent := self.joins.shared_parent):
+            return rows
+        link = self._selected.sources[parent].column(parent.table.primary_key[0])
+        assert link
+        return keys.rejected(
+            rows,
+            rows[link.label].is_null(),
+            reason=pl.lit(f"parent not in the source: {parent.table.name.name}"),
+            field=pl.lit(self.key.names[0]),
+            value=pl.col(keys.ID),
+        )
+
+    def read_by_id(self, ids: pl.Series) -> pl.DataFrame:
+        """Each row once, whatever the item's filter."""
+        parts = [self.read(where, filtered=False) for where in self.among(ids)]
+        rows = pl.concat([p for p in parts if p.height] or parts[:1], how="vertical_relaxed")
+        return rows.filter(pl.col(keys.OCCURRENCE) == 1).with_columns(pl.col(keys.OCCURRENCE) * 0)
+
+    def among(self, ids: pl.Series) -> Iterator[str]:
+        return among(self.side.db.literal, self.key_columns, self.key.values(ids))
+
+    def _arguments(self, template: Template, bound: dict[str, str]) -> list[pl.Expr]:
+        """For each parameter, the first value that an earlier data source has."""
+        arguments = []
+        for name in template.names:
+            labels = (
+                [bound[name]] if name in bound else [c.use() for c in self.sources.having(name)]
+            )
+            if not labels:
+                raise unresolved(name, [*self.sources.field_names, *self.scope.values])
+            arguments.append(pl.coalesce(labels).alias(name))
+        return arguments or [pl.col(keys.ID).is_null()]
+
+    def _looked_up(
+        self, rows: pl.DataFrame, lookup: Lookup, arguments: list[pl.Expr], is_required: bool
+    ) -> pl.DataFrame:
+        rows = rows.hstack(lookup.first_rows(rows.select(arguments), self.side.fetch))
+        return (rows.filter(FOUND) if is_required else rows).drop(FOUND)
+
+    def _add_table(self, conf: model.Joined) -> None:
+        db, table = self.side.db, self.scope.source_table(conf)
+        joins, bound, equalities = Joins(self.scope, conf, table), {}, []
+        for own, other in join_pairs(self.scope, conf, table, self.table):
+            name = f"_etl_{len(bound)}"
+            bound[name] = next(c for c in self.main.columns if c.field.name == other).use()
+            equalities.append(f"{joins.column(joins.main, own)} = @{name}")
+        rest = f"FROM {joins.tables()} WHERE {joins.where(*equalities)}"
+        with at(conf, "joinExtraCondition"):
+            template = Template(f"SELECT 1 {rest} LIMIT 0", db)
+            arguments = self._arguments(template, bound)
+            if not template.takes_names:
+                self.side.fetch(template.render({}))
+        selected = Selected(joins, self.sources)
+        usual = "LEFT" if len(self.conf.aux_extract_table) > 1 else "INNER"
+
+        def stage(rows: pl.DataFrame) -> pl.DataFrame:
+            columns, order = selected.columns(), selected.order()
+            listed = ", ".join(f"{sql} AS c{number}" for number, sql in enumerate(columns))
+            sql = f"SELECT {listed} {rest}{order and f' ORDER BY {order}'}"
+            lookup = Lookup(db, sql, [column.label for column in columns.values()])
+            return self._looked_up(rows, lookup, arguments, (conf.join_type or usual) == "INNER")
+
+        self._stages.append(stage)
+
+    def _add_query(self, conf: model.Query) -> None:
+        key = "query" if conf.query.strip() else "script"
+        text = conf.query.strip() or read_text(self.scope.job.root / "dump-scripts" / conf.script)
+        sql = self.scope.sql(conf, key, text, takes_row=True)
+        with at(conf, key):
+            lookup = Lookup(self.side.db, sql, ())
+            arguments = self._arguments(lookup.template, {})
+            source = self.sources.add((conf.name,), self._query_fields(lookup, arguments))
+        lookup.columns = [column.label for column in source.columns]
+
+        def stage(rows: pl.DataFrame) -> pl.DataFrame:
+            with at(conf, key):
+                return self._looked_up(rows, lookup, arguments, conf.required)
+
+        self._stages.append(stage)
+
+    def _query_fields(self, lookup: Lookup, arguments: list[pl.Expr]) -> list[Field]:
+        """A query that takes names from its row can only be tried with a real one."""
+        sample = self.read(limit=" LIMIT 1") if lookup.template.takes_names else None
+        if sample is None or sample.height:
+            row = {} if sample is None else sample.select(arguments).row(0, named=True)
+            return self.side.fields_of(f"{lookup.for_row(row)} LIMIT 1")[1:]
+        sql = lookup.template.render(dict.fromkeys(lookup.template.names, "any_name"))
+        try:
+            query = sqlglot.parse_one(sql, self.side.db.sql_dialect, into=sqlglot.exp.Select)
+        except sqlglot.errors.SqlglotError:
+            raise EtlError("The item has no row to try this query with.") from None
+        return [Field(name, TYPES["string"]) for name in query.named_selects]
+
+    def _add_object(self, conf: model.ObjectSource) -> None:
+        if conf.fields_values_generator:
+            self._add_generated(conf)
+            return
+        transformers = Transformers(self.scope, self.sources)
+        values = [transformers.value(field, "value", field.value) for field in conf.object_fields]
+        labels = self._add_computed(conf, values)
+        self._stages.append(
+            lambda rows: rows.with_columns(
+                v.compute(rows).alias(name) for name, v in labels.items()
+            )
+        )
+
+    def _add_computed(self, conf: model.ObjectSource, values: list[Value]) -> dict[str, Value]:
+        fields = [Field(f.name, v.type) for f, v in zip(conf.object_fields, values, strict=True)]
+        source = self.sources.add((conf.name,), fields, is_computed=True)
+        return {column.label: value for column, value in zip(source.columns, values, strict=True)}
+
+    def _add_generated(self, conf: model.ObjectSource) -> None:
+        classes, as_rows = self.scope.job.settings.classes, self.sources.as_rows()
+        generate = find_class(conf, "fieldsValuesGenerator", conf.fields_values_generator, classes)
+        given = {field.name: field.value for field in conf.object_fields}
+
+        def value(field: model.ObjectField) -> Value:
+            own = Value(lambda made: made[field.name], TYPES["string"])
+            return checked(own, field, "name", field.data_type)
+
+        labels = self._add_computed(conf, list(map(value, conf.object_fields)))
+
+        def stage(rows: pl.DataFrame) -> pl.DataFrame:
+            made = [generate(row, dict(given)) or {} for row in as_rows(rows)]
+            frame = pl.DataFrame({name: series_of(row.get(name) for row in made) for name in given})
+            rows = rows.with_columns(v.compute(frame).alias(name) for name, v in labels.items())
+            return (
+                rows.filter(pl.Series(map(bool, made), dtype=pl.Boolean)) if conf.required else rows
+            )
+
+        self._stages.append(stage)
+
+
+def among(literal: Callable[..., str], columns: list[str], values: pl.DataFrame) -> Iterator[str]:
+    """Conditions that together select the rows with these values. There is at least one."""
+    if (values := values.drop_nulls()).is_empty():
+        yield "1 = 0"
+    elif values.width == 1:
+        for some in values.iter_slices(NUMBERS_AT_ONCE):
+            yield f"{columns[0]} IN ({', '.join(map(literal, some.to_series()))})"
+    else:
+        for some in values.iter_slices(QUERIES_AT_ONCE):
+            rows = (zip(columns, map(literal, row), strict=True) for row in some.iter_rows())
+            terms = (" AND ".join(f"{name} = {value}" for name, value in row) for row in rows)
+            yield f"({' OR '.join(terms)})"

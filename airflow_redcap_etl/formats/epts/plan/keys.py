@@ -1,0 +1,99 @@
+"""Keys of any width and type as one text, and the columns that rows carry beside their own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import blake2b
+
+import polars as pl
+
+from airflow_redcap_etl.databases.access import dtype_of
+from airflow_redcap_etl.databases.schema import Field, TableInfo
+
+ID = "_etl_id"  # the source row's key
+OCCURRENCE = "_etl_occurrence"  # from 1, as a join can repeat a row; 0 if fetched as a parent
+TARGET = "_etl_target"  # the key of its row in the destination
+OUTCOME = "_etl_outcome"
+# Set in a row that is rejected.
+REASON, FIELD, VALUE = "_etl_reason", "_etl_field", "_etl_value"
+NO_TEXT = pl.lit(None, pl.String)
+
+
+def digest(*parts: object) -> int:
+    """A number that stands for these parts, and fits a signed 64-bit column."""
+    return int.from_bytes(blake2b(repr(parts).encode(), digest_size=8).digest()) >> 1
+
+
+def as_text(values: pl.Series) -> pl.Series:
+    if values.dtype == pl.Binary:
+        return values.bin.encode("hex")
+    if values.dtype.is_float():
+        return values.cast(pl.String).str.strip_suffix(".0")
+    return (values.cast(pl.UInt8) if values.dtype == pl.Boolean else values).cast(pl.String)
+
+
+def equals_text(values: pl.Series, text: str | None) -> pl.Series:
+    """Compared as epts-etl does, whose driver gives true and false for MySQL's 1 and 0."""
+    if text is None:
+        return values.is_null()
+    if values.dtype == pl.Boolean or values.dtype.is_integer():
+        text = {"true": "1", "false": "0"}.get(text, text)
+    return as_text(values).eq_missing(text)
+
+
+def replaced(old: pl.Series, new: pl.Series, where: pl.Series) -> pl.Series:
+    if old.null_count() == len(old):
+        old = pl.repeat(None, len(old), dtype=new.dtype, eager=True).alias(old.name)
+    elif old.dtype != new.dtype:
+        old, new = as_text(old), as_text(new)
+    return new.zip_with(where, old).alias(old.name)
+
+
+def rejected(rows: pl.DataFrame, where: pl.Series, **why: pl.Expr) -> pl.DataFrame:
+    """Takes a ``reason``, and perhaps a ``field`` and ``value``. A row keeps its first reason."""
+    is_first = pl.lit(where) & pl.col(REASON).is_null()
+    columns = {"reason": REASON, "field": FIELD, "value": VALUE}
+    return rows.with_columns(
+        pl.when(is_first).then(text).otherwise(columns[name]).alias(columns[name])
+        for name, text in why.items()
+    )
+
+
+@dataclass(frozen=True)
+class Key:
+    fields: tuple[Field, ...]
+
+    @classmethod
+    def of(cls, table: TableInfo, names: Sequence[str]) -> "Key":
+        return cls(tuple(field for name in names if (field := table.field(name))))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(field.name for field in self.fields)
+
+    @property
+    def is_number(self) -> bool:
+        return len(self.fields) == 1 and self.fields[0].type.kind == "integer"
+
+    def text(self, columns: pl.DataFrame) -> pl.Series:
+        """NULL where a part is. A key of several columns becomes JSON."""
+        parts = [as_text(c).alias(name) for c, name in zip(columns, self.names, strict=True)]
+        if len(parts) < 2:
+            return parts[0]
+        is_whole = pl.all_horizontal(pl.all().is_not_null())
+        joined = pl.when(is_whole).then(pl.struct(pl.all()).struct.json_encode())
+        return pl.DataFrame(parts).select(joined).to_series()
+
+    def values(self, texts: pl.Series) -> pl.DataFrame:
+        """The inverse of ``text``."""
+        parts = texts.to_frame(self.names[0])
+        if len(self.fields) > 1:
+            shape = pl.Struct(dict.fromkeys(self.names, pl.String))
+            parts = texts.str.json_decode(shape).struct.unnest()
+        return pl.DataFrame([_typed(parts[field.name], field) for field in self.fields])
+
+
+def _typed(texts: pl.Series, field: Field) -> pl.Series:
+    dtype = dtype_of(field.type)
+    if dtype == pl.Binary:
+        return texts.str.decode("hex", strict=False)
+    return texts.cast(dtype, strict=False) if dtype.is_integer() else texts

@@ -1,0 +1,158 @@
+"""A query's first row for each of many rows, in as few statements as the query allows."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from airflow_redcap_etl.databases.base import Database
+from airflow_redcap_etl.databases.placeholders import masked
+from airflow_redcap_etl.databases.schema import TableName
+from airflow_redcap_etl.formats.epts.plan.sql import Template, blank_brackets
+
+Fetch = Callable[[str], pl.DataFrame]
+FOUND = "_etl_found"
+KEYS_AT_ONCE = 10_000
+QUERIES_AT_ONCE = 100  # in one UNION; SQLite allows 500
+_ROW = "_etl_row"
+_FLAGS = re.IGNORECASE | re.DOTALL
+_PLAIN_SELECT = re.compile(
+    r"(?P<select>\s*select\b.*?)(?P<tables>\bfrom\b.*?\bwhere\b)(?P<where>.*?)"
+    r"(?P<order>\border\s+by\b.*?)?(?P<limit>\blimit\s+[1-9]\d*)?\s*",
+    _FLAGS,
+)
+_NOT_PLAIN = re.compile(
+    r"\b(?:union|intersect|except|group|having|window|limit|offset|fetch|for|into"
+    r"|distinct\s+(?:on|from))\b",
+    _FLAGS,
+)
+_COLUMN = r'(?P<column>(?:(?:[^\W\d][\w$]*|" *")\.?)++)'
+_EQUALITIES = (rf"\s*{_COLUMN}\s*=\s*@(?P<name>\w+)\s*", rf"\s*@(?P<name>\w+)\s*=\s*{_COLUMN}\s*")
+
+
+@dataclass(frozen=True)
+class KeyedQuery:
+    """A SELECT that uses its parameters only as ``WHERE column = @name AND ...``."""
+
+    select: str
+    tables: str
+    conditions: list[str]
+    order: str
+    keys: list[tuple[str, str]]  # a column, and the parameter that it equals
+
+    @classmethod
+    def of(cls, sql: str, dialect: str) -> "KeyedQuery | None":
+        code = masked(sql, dialect)
+        outer = blank_brackets(code)
+        parts = _PLAIN_SELECT.fullmatch(outer)
+        if (
+            not parts
+            or _NOT_PLAIN.search(outer, 0, max(parts.end("where"), parts.end("order")))
+            or re.search(r"\b(?:or|xor|case)\b|\|\|", parts["where"], _FLAGS)
+            or re.search(r"\bover\b", code, _FLAGS)
+        ):
+            return None
+        conditions, keys, start = [], [], parts.start("where")
+        for term in re.split(r"\band\b", parts["where"], flags=_FLAGS):
+            text = sql[start : start + len(term)]
+            start += len(term) + len("and")
+            if equal := next(filter(None, (re.fullmatch(p, term) for p in _EQUALITIES)), None):
+                keys.append((text[slice(*equal.span("column"))], equal["name"]))
+            else:
+                conditions.append(text)
+        if not keys or len(keys) != code.count("@"):
+            return None
+        select, tables, order = (sql[slice(*parts.span(p))] for p in ("select", "tables", "order"))
+        return cls(select, tables, conditions, order, keys)
+
+    def for_no_row(self) -> str:
+        """It gives a row all the same if it aggregates."""
+        return f"{self.select}{self.tables} 1 = 0"
+
+    def for_all(self, arguments: pl.DataFrame, aggregates: bool) -> str:
+        """With the key columns added at the end."""
+        columns = ", ".join(column for column, _ in self.keys)
+        lists = [
+            f" {column} IN ({arguments[name].unique().cast(pl.String).str.join(',').item()}) "
+            for column, name in self.keys
+        ]
+        where = "AND".join([*lists, *self.conditions])
+        ending = f"GROUP BY {columns}" if aggregates else self.order
+        return f"{self.select}, {columns} {self.tables}{where}\n{ending}"
+
+
+class Lookup:
+    def __init__(self, db: Database, sql: str, columns: Sequence[str]) -> None:
+        """``columns`` are the names to give to the query's own."""
+        self.columns = list(columns)
+        outer = blank_brackets(masked(sql, db.sql_dialect))
+        # Without a limit, a server may drop the order of a subquery.
+        is_limited = re.search(r"\b(?:limit|fetch)\b", outer, _FLAGS)
+        self.template = Template(sql if is_limited else f"{sql}\nLIMIT 1", db)
+        self._keyed = KeyedQuery.of(sql, db.sql_dialect)
+
+    @classmethod
+    def by_columns(
+        cls,
+        db: Database,
+        table: TableName,
+        given: Sequence[str],
+        wanted: Sequence[str],
+        also: Sequence[str] = (),
+    ) -> "Lookup":
+        equalities = (f"{db.quote(name)} = @key_{n}" for n, name in enumerate(given))
+        where = " AND ".join([*equalities, *also])
+        return cls(
+            db, f"SELECT {db.quote_all(wanted)} FROM {db.quote(table)} WHERE {where}", wanted
+        )
+
+    def for_row(self, row: Mapping[str, Any], number: int = 0) -> str:
+        return f"SELECT {number} AS {_ROW}, q.* FROM ({self.template.render(row)}\n) q"
+
+    def first_rows(self, arguments: pl.DataFrame, fetch: Fetch) -> pl.DataFrame:
+        """A row for each row of arguments, which has a column per parameter, in their order."""
+        names = self.template.names or [arguments.columns[0]]
+        arguments = arguments.rename(dict(zip(arguments.columns, names, strict=True)))
+        distinct = arguments.unique(maintain_order=True).with_row_index(_ROW)
+        parts = self._together(distinct, fetch)
+        if parts is None:
+            parts = list(self._one_by_one(distinct, fetch))
+        nothing = pl.DataFrame(schema={_ROW: pl.UInt32, **dict.fromkeys(self.columns, pl.Null)})
+        found = pl.concat([p for p in parts if p.height] or [nothing], how="vertical_relaxed")
+        found = found.unique(_ROW, keep="first").with_columns(pl.lit(True).alias(FOUND))
+        asked = arguments.join(distinct, names, "left", nulls_equal=True, maintain_order="left")
+        rows = asked.select(_ROW).join(found, _ROW, "left", maintain_order="left")
+        return rows.drop(_ROW).with_columns(pl.col(FOUND).fill_null(False))
+
+    def _one_by_one(self, distinct: pl.DataFrame, fetch: Fetch) -> Iterator[pl.DataFrame]:
+        # Different tables may give different types, which a UNION would refuse.
+        for some in distinct.iter_slices(1 if self.template.takes_names else QUERIES_AT_ONCE):
+            queries = (self.for_row(row, row[_ROW]) for row in some.iter_rows(named=True))
+            found = fetch("\nUNION ALL ".join(queries))
+            found.columns = [_ROW, *self.columns]
+            yield found.cast({_ROW: pl.UInt32})
+
+    def _together(self, distinct: pl.DataFrame, fetch: Fetch) -> list[pl.DataFrame] | None:
+        """Only for whole numbers: for text, the server's collation must say which row is whose."""
+        if not self._keyed or not all(dtype.is_integer() for dtype in distinct.dtypes):
+            return None
+        if distinct.is_empty():
+            return []
+        keys = [f"_etl_key_{n}" for n in range(len(self._keyed.keys))]
+        asked = distinct.select(
+            _ROW, *(pl.col(p).alias(k) for k, (_, p) in zip(keys, self._keyed.keys, strict=True))
+        ).cast(dict.fromkeys(keys, pl.Int128))
+        default, parts = fetch(self._keyed.for_no_row()), []
+        for some in distinct.drop_nulls().iter_slices(KEYS_AT_ONCE):
+            found = fetch(self._keyed.for_all(some, aggregates=default.height > 0))
+            found.columns = [*self.columns, *keys]
+            if found.is_empty():
+                continue
+            if not all(found[key].dtype.is_integer() for key in keys):
+                return None
+            found = found.unique(keys, keep="first").cast(dict.fromkeys(keys, pl.Int128))
+            parts.append(asked.join(found, keys).select(_ROW, *self.columns))
+        default.columns = self.columns
+        return [*parts, distinct.select(_ROW).join(default, how="cross")]

@@ -1,0 +1,77 @@
+"""An item's data sources by name. In a frame, each one's columns are ``<its number>.<column>``."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from airflow_redcap_etl.databases.schema import Field
+
+
+class Column(NamedTuple):
+    source: "DataSource"
+    field: Field
+
+    @property
+    def label(self) -> str:
+        return f"{self.source.number}.{self.field.name}"
+
+    def use(self) -> str:
+        """Its label. Only the columns that something uses are read."""
+        self.source.used.add(self.field.name)
+        return self.label
+
+
+@dataclass(eq=False)
+class DataSource:
+    number: int
+    names: tuple[str, ...]  # its alias or name, then its table's
+    fields: Sequence[Field]
+    is_computed: bool = False
+    used: set[str] = field(default_factory=set)
+
+    @property
+    def columns(self) -> list[Column]:
+        return [Column(self, each) for each in self.fields]
+
+    def column(self, name: str) -> Column | None:
+        return next((c for c in self.columns if c.field.name.lower() == name.lower()), None)
+
+
+class DataSources:
+    def __init__(self, sources: Sequence[DataSource] = ()) -> None:
+        self.all = list(sources)
+
+    def add(self, names: Sequence[str], fields: Sequence[Field], **more: Any) -> DataSource:
+        self.all.append(DataSource(len(self.all), tuple(names), fields, **more))
+        return self.all[-1]
+
+    def named(self, name: str) -> DataSource | None:
+        by_alias = (s for s in self.all if s.names[0].lower() == name.lower())
+        by_table = (s for s in self.all if name.lower() in map(str.lower, s.names))
+        return next(by_alias, None) or next(by_table, None)
+
+    def having(self, name: str) -> list[Column]:
+        return [found for source in self.all if (found := source.column(name))]
+
+    @property
+    def field_names(self) -> list[str]:
+        return [each.name for source in self.all for each in source.fields]
+
+    def as_rows(self) -> "Rows":
+        return Rows(self)
+
+
+class Rows:
+    """Rows for users' functions: by ``source.column``, and by the first source's bare name."""
+
+    def __init__(self, sources: DataSources) -> None:
+        self.labels: dict[str, str] = {}
+        for source in sources.all:
+            for each in source.columns:
+                self.labels.setdefault(each.field.name, each.use())
+                self.labels[f"{source.names[0]}.{each.field.name}"] = each.label
+
+    def __call__(self, frame: pl.DataFrame) -> Iterator[dict[str, Any]]:
+        return frame.select(**self.labels).iter_rows(named=True)

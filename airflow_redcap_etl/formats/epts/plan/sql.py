@@ -1,0 +1,129 @@
+"""Users' SQL: its parameters, and the names that it leaves unqualified."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Literal
+
+from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.databases.base import Database
+from airflow_redcap_etl.databases.placeholders import Placeholder, fill, masked
+
+Role = Literal["value", "list", "name", "part of a name"]
+_NAMES_FOLLOW = r"(?:\.|\b(?:from|join|into|update|table|as|by|limit|offset)\s+)$"
+_SLOT = "\0"  # which no config holds
+
+
+def role_of(place: Placeholder) -> Role:
+    before, after = place.before[-80:].lower(), place.after.lower()
+    if re.search(r"\w$", before) or after.startswith("@"):
+        return "part of a name"
+    if re.search(r"\bin\s*\(\s*$", before) and re.match(r"\s*\)", after):
+        return "list"
+    is_operand = re.search(r"(?:\b(?:distinct|[a-z]+\s*\([^()]*)\s+from)\s+$", before)
+    if is_operand and "select" not in is_operand[0]:  # as in EXTRACT(YEAR FROM @day)
+        return "value"
+    if re.search(_NAMES_FOLLOW, before) or re.match(r"\.|\s+(?:is|(?:not\s+)?in)\b", after):
+        return "name"
+    return "value"
+
+
+def render(db: Database, name: str, role: Role, value: Any) -> str:
+    if role == "list" and isinstance(value, str):
+        return ", ".join(db.literal(part.strip()) for part in value.split(","))
+    if role in ("value", "list"):
+        text = db.literal(value)
+        return f"({text})" if text.startswith("-") else text
+    text = "" if value is None else str(value)
+    if not re.fullmatch(r"\w+" if role == "part of a name" else r"[\w$]+(?:\.[\w$]+)*", text):
+        raise EtlError(
+            f"@{name} stands where SQL needs a table's or column's name, but its value is none.",
+            "A name has only letters, digits and underscores.",
+        )
+    if role == "part of a name" or text.isdecimal():
+        return text
+    return ".".join(map(db.quote, text.split(".")))
+
+
+def bind(sql: str, db: Database, values: Mapping[str, Any], quoted: Collection[str] = ()) -> str:
+    """Fill in the parameters that have values, also where those in ``quoted`` are a whole string."""
+    code = masked(sql, db.sql_dialect)
+    for found in reversed(list(re.finditer(r"'@(\w+)'", sql))):
+        if found[1] in quoted and re.fullmatch("' +'", code[found.start() : found.end()]):
+            sql = f"{sql[: found.start()]} @{found[1]} {sql[found.end() :]}"
+
+    def value(place: Placeholder) -> str | None:
+        if place.name not in values:
+            return None
+        return render(db, place.name, role_of(place), values[place.name])
+
+    return fill(sql, db.sql_dialect, "@", value)
+
+
+class Template:
+    """SQL whose parameters are filled for each row."""
+
+    def __init__(self, sql: str, db: Database) -> None:
+        self.db = db
+        self.slots: list[tuple[str, Role]] = []
+        self._pieces = fill(sql, db.sql_dialect, "@", self._note).split(_SLOT)
+        self.names = list(dict.fromkeys(name for name, _ in self.slots))
+
+    def _note(self, place: Placeholder) -> str:
+        self.slots.append((place.name, role_of(place)))
+        return _SLOT
+
+    @property
+    def takes_names(self) -> bool:
+        return any(role not in ("value", "list") for _, role in self.slots)
+
+    def render(self, row: Mapping[str, Any]) -> str:
+        filled = [render(self.db, name, role, row.get(name)) for name, role in self.slots]
+        return "".join(a + b for a, b in zip(self._pieces, [*filled, ""], strict=True))
+
+
+def one_statement(sql: str, db: Database) -> str:
+    """Without its closing semicolon and comments, so that more can follow it."""
+    code = masked(sql, db.sql_dialect).rstrip("; \t\n")
+    if ";" in code:
+        raise EtlError("This holds more than one statement.", "Keep to one.")
+    return sql[: len(code)]
+
+
+def blank_brackets(code: str, opening: str = r"\(") -> str:
+    """Of the same length, without what is in the brackets that begin with this pattern."""
+    letters, depth, begins = list(code), 0, re.compile(opening, re.IGNORECASE)
+    for index, letter in enumerate(code):
+        if depth:
+            depth += {"(": 1, ")": -1}.get(letter, 0)
+            letters[index] = " " if depth else letter
+        elif letter == "(" and begins.match(code, index):
+            depth = 1
+    return "".join(letters)
+
+
+def _rewrite(sql: str, code: str, pattern: str, change: Callable[[str], str | None]) -> str:
+    for found in reversed(list(re.finditer(pattern, code, re.IGNORECASE))):
+        start, end = found.span("name")
+        if new := change(sql[start:end].strip('"`')):
+            sql = sql[:start] + new + sql[end:]
+    return sql
+
+
+_NAME = r'(?P<name>[^\W\d][\w$]*|" *")'
+
+
+def qualify_columns(sql: str, db: Database, owner: Callable[[str], str | None]) -> str:
+    """Replace bare names outside subqueries."""
+    code = blank_brackets(masked(sql, db.sql_dialect), r"\(\s*select\b")
+    return _rewrite(sql, code, rf"""(?<![\w.@$:"]){_NAME}(?![\w$]|\s*[.('])""", owner)
+
+
+def rename_qualifier(sql: str, db: Database, old: str, new: str) -> str:
+    code = masked(sql, db.sql_dialect)
+    pattern = rf'(?<![\w.@$"]){_NAME}(?=\.)'
+    return _rewrite(sql, code, pattern, lambda name: new if name.lower() == old.lower() else None)
+
+
+def qualify_tables(sql: str, db: Database, locate: Callable[[str], str | None]) -> str:
+    code = masked(sql, db.sql_dialect)
+    return _rewrite(sql, code, rf"\b(?:from|join)\s+{_NAME}(?![\w$@.(])", locate)

@@ -1,0 +1,136 @@
+"""An epts-etl process file compiled to a process."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from airflow_redcap_etl.core.description import Description, InlineSecret
+from airflow_redcap_etl.core.errors import EtlError, Problem
+from airflow_redcap_etl.core.process import Process
+from airflow_redcap_etl.core.run import Run
+from airflow_redcap_etl.core.status import Status
+from airflow_redcap_etl.formats.epts.config.binding import key_of
+from airflow_redcap_etl.formats.epts.config.reader import beside, read_config
+from airflow_redcap_etl.formats.epts.job import Job
+from airflow_redcap_etl.formats.epts.settings import EptsSettings
+from airflow_redcap_etl.formats.epts.steps import steps_of
+
+if TYPE_CHECKING:
+    from airflow_redcap_etl.formats.epts.load.inspection import Inspection
+
+MAX_CHAIN = 20  # of child processes
+CHILD = "child"  # the group of a child's steps, and the key of its overrides
+
+
+@dataclass(frozen=True, kw_only=True)
+class EptsProcess(Process):
+    jobs: tuple[Job, ...]  # the process and its children, as far as they are to run
+
+    format = "epts"
+    options = ("full", "start", "end", "resume", "dry_run", "commit")
+
+    def _inspect(self, run: Run) -> "Inspection":
+        from airflow_redcap_etl.formats.epts.load.inspection import Inspection
+
+        return Inspection(self.jobs, run)
+
+    def _connections(self, *names: str) -> Iterator[InlineSecret]:
+        for job in self.jobs:
+            for name in names:
+                if connection := getattr(job.config, name):
+                    key = job.prefix + key_of(name)
+                    with suppress(EtlError):  # check reports it
+                        yield InlineSecret(
+                            holds=job.address(connection),
+                            override=f"{key}.connectionURI",
+                            also={f"{key}.dataBaseUserPassword": ""},
+                        )
+
+    def describe(self) -> Description:
+        sources, destinations = (
+            tuple(dict.fromkeys(str(found.holds) for found in self._connections(name)))
+            for name in ("src_conn_info", "dst_conn_info")
+        )
+        items = (item for job in self.jobs for item in job.items if not item.disabled)
+        names = (table.table_name for item in items for table in item.destinations)
+        tables = tuple(name for name in dict.fromkeys(names) if name and "@" not in name)
+        return Description(sources=sources, destinations=destinations, tables=tables)
+
+    def inline_secrets(self) -> list[InlineSecret]:
+        found = self._connections("src_conn_info", "dst_conn_info", "main_conn_info")
+        written = (each for each in found if "@" not in str(each.holds))  # not a dynamic row's
+        return [each for each in written if getattr(each.holds, "password", "")]
+
+    def check_files(self) -> Iterator[Problem]:
+        from airflow_redcap_etl.formats.epts.checks import file_problems
+
+        for job in self.jobs:
+            yield from file_problems(job)
+
+    def check_services(self, run: Run) -> Iterator[Problem]:
+        return self._inspect(run).problems()
+
+    def unfinished_run(self, run: Run) -> str | None:
+        return self._inspect(run).unfinished_run()
+
+    def status(self, run: Run) -> list[Status]:
+        return self._inspect(run).status()
+
+    def set_cutoff(self, run: Run, cutoff: datetime) -> None:
+        self._inspect(run).set_cutoff(cutoff)
+
+    def reset_state(self, run: Run) -> None:
+        self._inspect(run).reset_state()
+
+
+def compile_process(path: Path, process_id: str, settings: EptsSettings) -> EptsProcess:
+    chain: list[Job] = []
+    warnings: list[Problem] = []
+    file: Path | None = path
+    overrides: Mapping[str, Any] = settings.overrides
+    while file:
+        own, overrides = _split_overrides(overrides)
+        config, found = read_config(file, own)
+        warnings += found
+        prefix = f"{CHILD}." * len(chain)
+        chain.append(Job(f"{process_id}.{prefix}"[:-1], config, settings, prefix))
+        file = beside(file, name) if (name := config.child_config_file_path) else None
+        if file and (len(chain) > MAX_CHAIN or file in [job.config.at.file for job in chain]):
+            cause = f"The child processes form a circle, or a chain of over {MAX_CHAIN}."
+            raise config.error("childConfigFilePath", cause, "End the chain.")
+    jobs: list[Job] = []
+    for job in chain:
+        if job.config.disabled or (job.config.manual_start and jobs):
+            key = "disabled" if job.config.disabled else "manualStart"
+            warnings.append(job.config.problem(key, "So this process is not run.", "", True))
+            break
+        jobs.append(job)
+    if settings.schedule and (top := chain[0].config).manual_start:
+        warnings.append(top.problem("manualStart", "So the schedule is not used.", "", True))
+        settings = replace(settings, schedule=None)
+    return EptsProcess(
+        id=process_id,
+        path=path,
+        settings=settings,
+        steps=steps_of(tuple(jobs)),
+        includes=tuple(job.config.at.file for job in chain[1:]),
+        warnings=tuple(warnings),
+        jobs=tuple(jobs),
+    )
+
+
+def _split_overrides(overrides: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A file's own, and those of its child."""
+    own, inherited = {}, {}
+    for key, value in overrides.items():
+        first, _, rest = key.partition(".")
+        if first != CHILD or not (rest or isinstance(value, Mapping)):
+            own[key] = value
+        else:
+            inherited |= {rest: value} if rest else value
+    return own, inherited
