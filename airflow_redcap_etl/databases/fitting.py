@@ -54,6 +54,10 @@ def fit(frame: pl.DataFrame, fields: Sequence[Field]) -> Fitted:
 def _convert(values: pl.Series, type_: DataType) -> Converted:
     if values.null_count() == len(values):
         return pl.repeat(None, len(values), dtype=pl.String, eager=True), []
+    if values.dtype.is_temporal():  # slow to spell, and often the same for many rows on end
+        runs = values.rle_id()
+        converted, found = _convert(_plain(values.filter(runs.is_first_distinct())), type_)
+        return converted.gather(runs), [(reason, wrong.gather(runs)) for reason, wrong in found]
     faults: Faults = []
     values = _plain(values)
     if values.dtype == pl.Binary and type_.kind not in ("binary", "any"):
