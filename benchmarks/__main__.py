@@ -37,6 +37,10 @@ def parse_options() -> argparse.Namespace:
     add("--redcap-etl", type=Path, metavar="FOLDER", help="a checkout of REDCap-ETL; needs PHP 8")
     tools = Path(__file__).resolve().parents[2] / "shared" / "tools"
     add("--tools", type=Path, default=tools, metavar="FOLDER", help="default: ../shared/tools")
+    dlt = "a Python with dlt[postgres,sql_database,parquet], connectorx and adbc-driver-postgresql"
+    add("--dlt", type=Path, metavar="PYTHON", help=f"{dlt}, apart from Airflow")
+    add("--sling", type=Path, metavar="PROGRAM", help="it looks for updates: run it offline")
+    add("--peer", action="append", help="of petl_import: Airflow, dlt, sling or 'shell pipe'")
     add("--scale", type=float, default=1, help="multiplies the number of records")
     add("--repeat", type=int, default=1, help="rounds; the median is printed")
     add("--shape", action="append", choices=RECORDS, help="instead of the scenario's own")

@@ -21,10 +21,20 @@ class Connector(ABC):
         self.label = str(address)
         self.address = replace(hooked.address, tls=address.tls) if hooked else address
         self.hooked = hooked
-        self.engine = self._create_engine()
+        self.engine = self._signing(self._create_engine())
 
     def __str__(self) -> str:
         return self.label
+
+    def _signing(self, engine: sa.Engine) -> sa.Engine:
+        """An error may surface within another database's block, which cannot explain it."""
+
+        def sign(context: Any) -> None:
+            if context.sqlalchemy_exception:
+                context.sqlalchemy_exception.database = self
+
+        sa.event.listen(engine, "handle_error", sign)
+        return engine
 
     def close(self) -> None:
         self.engine.dispose()
@@ -52,7 +62,7 @@ class Connector(ABC):
         try:
             yield
         except sa.exc.DBAPIError as error:
-            raise self.explain(error.orig or error) from None
+            raise getattr(error, "database", self).explain(error.orig or error) from None
         except self.engine.dialect.loaded_dbapi.Error as error:
             raise self.explain(error) from None
 
@@ -76,6 +86,9 @@ class Connector(ABC):
 
     @cached_property
     def _session_engine(self) -> sa.Engine:
+        return self._signing(self._create_session_engine())
+
+    def _create_session_engine(self) -> sa.Engine:
         return sa.create_engine(self.engine.url, creator=self.connect, poolclass=sa.NullPool)
 
     @contextmanager

@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 import sqlalchemy as sa
 
-from airflow_redcap_etl.databases.access import Result, dtype_of, fetched
+from airflow_redcap_etl.databases.access import Result, dtype_of, fetched, flattened
 from airflow_redcap_etl.databases.schema import DataType, Field, integer
 
 SAMPLE_ROWS = 1000
@@ -41,8 +41,9 @@ def read_values(connection: sa.Connection, sql: str) -> Iterator[Result]:
             size = sum(len(cell) for cell in first[0] if isinstance(cell, str | bytes))
             first = [*first, *cursor.fetchmany(max(1, SAMPLE_ROWS * 1000 // (size + 1000)))]
         fields = [Field(a, _type_of([row[n] for row in first])) for n, a in enumerate(labels)]
-        rest = fetched(cursor.fetchmany, len(labels), _frame)
-        yield Result(fields, chain([_frame(first)], rest) if first else iter(()))
+        rest = fetched(lambda height: _frame(cursor.fetchmany(height)), len(labels))
+        sample = _frame(first)
+        yield Result(fields, iter(()) if sample is None else chain([sample], rest))
 
 
 def _type_of(values: Sequence[Any]) -> DataType:
@@ -53,9 +54,11 @@ def _type_of(values: Sequence[Any]) -> DataType:
     return known or DataType("any")
 
 
-def _frame(rows: Sequence[Sequence[Any]]) -> pl.DataFrame:
-    columns = zip(*rows, strict=True)
-    return pl.DataFrame({str(place): _series(values) for place, values in enumerate(columns)})
+def _frame(rows: Sequence[Sequence[Any]]) -> pl.DataFrame | None:
+    if not rows:
+        return None
+    cells, width = flattened(rows), len(rows[0])
+    return pl.DataFrame({str(place): _series(cells[place::width]) for place in range(width)})
 
 
 def _series(values: Sequence[Any]) -> pl.Series:

@@ -14,6 +14,7 @@ from tests.databases.helpers import copy, rows, run
 WORDS = [
     "",
     "NULL",
+    "~",
     "a\r\nb",
     "😀",
     "\\",
@@ -46,7 +47,7 @@ def in_utc(text):
 # The type, how to read it back, its edge values, and a maker of others.
 COLUMNS = {
     "truth": (DataType("boolean"), bool, [True, False], lambda r: r.random() < 0.5),
-    "big": (integer(64), int, [-(2**63), 2**63 - 1, 0], lambda r: r.randrange(-(2**63), 2**63)),
+    "big": (integer(64), int, [-(2**63), 2**63 - 1, 0, -5], lambda r: r.randrange(-(2**63), 2**63)),
     "huge": (integer(64, signed=False), int, [2**64 - 1], lambda r: r.randrange(2**64)),
     "flags": (DataType("bits", 12), int, [0, 48, 4095], lambda r: r.randrange(4096)),
     "price": (

@@ -6,6 +6,7 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
+from airflow_redcap_etl.core.connections import HookedDatabase
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.databases import access
 from airflow_redcap_etl.databases.fitting import fit
@@ -17,15 +18,22 @@ from tests.databases.helpers import copy, rows, run, write
 DATETIME = DataType("datetime")
 
 
-@pytest.fixture(params=["mysqlclient", "PyMySQL"])
+@pytest.fixture(params=["mysqlclient", "PyMySQL", "mysql-connector"])
 def mysql(request, adapter, monkeypatch):
+    db = adapter("mysql")
     if request.param == "PyMySQL":
-        monkeypatch.setattr(
-            "airflow_redcap_etl.databases.mysql.connector.find_spec", lambda _: None
-        )
-    else:
+        monkeypatch.setattr(type(db), "_suits_mysqlclient", lambda _: False)
+    elif request.param == "mysqlclient":
         pytest.importorskip("MySQLdb")
-    return adapter("mysql")
+    else:  # as Airflow's hook can give it
+        driver, at = pytest.importorskip("mysql.connector"), db.address
+        login = {
+            name: getattr(at, name) for name in ("host", "port", "user", "password", "database")
+        }
+        hooked = HookedDatabase(at, lambda: driver.connect(**login), "mysqlconnector")
+        db = type(db)(at, hooked)
+        request.addfinalizer(db.close)
+    return db
 
 
 def test_a_session_keeps_its_variables_and_temporary_tables(mysql):
@@ -74,7 +82,7 @@ def test_postgresqls_own_types_are_read_exactly(adapter):
 
 @pytest.mark.parametrize("first", [None, "", "\ufeffa", "x^", "\\.", "\n"])
 def test_a_single_column_may_begin_with_anything(db, first):
-    run(db, "CREATE TABLE t (n INT, a NCHAR VARYING(9))")
+    run(db, f"CREATE TABLE t (n INT, a {db.access.native_type(DataType('text'))})")
     write(db, "t", n=[1, 2], a=[first, None])
     assert rows(db, "SELECT a FROM t ORDER BY n") == [(first,), (None,)]
 
@@ -101,6 +109,14 @@ def test_an_error_in_mid_stream_names_the_source(mysql, adapter):
     with pytest.raises(EtlError, match=r"^mysql://.*more than 1 row"):
         copy(mysql, target, "v")
     assert rows(target, "SELECT * FROM v") == []
+
+
+def test_an_error_is_explained_by_its_own_database(adapter):
+    source, target = adapter("sqlite"), adapter("postgresql")
+    with pytest.raises(EtlError) as caught, target.transaction() as writer, source.session():
+        target.execute(writer, "SELECT 'secret'::int")
+    assert str(caught.value).startswith("postgresql://")
+    assert "secret" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -146,11 +162,12 @@ def test_a_misfit_is_named_by_column_and_row(db, type_, fine, wrong, reason):
         (DataType("text"), [b"\xc3\xa9", b"\xff"], ["é"]),
         (DataType("binary", 1), ["a", "é"], [b"a"]),
         (DataType("date"), [date(2020, 1, 2)], ["2020-01-02"]),
-        (DataType("date"), ["2020-01-02T03:04", "2021-02-29", "2020-00-00", "1/2/2020"], ["2020-01-02"]),
+        (DataType("date"), ["2020-01-02T03:04", "2021-02-29"], ["2020-01-02"]),
+        (DataType("date"), ["2020-00-00", "1/2/2020"], []),
         (DataType("date", holds_infinity=True), ["infinity", "0000-01-01"], ["infinity"]),
         (DataType("datetime", low="1753-01-01"), ["1752-12-31", "2020-01-01 24:00"], []),
         (DATETIME, ["2020-01-01 00:30:00.25+05:30"], ["2019-12-31 19:00:00.25"]),
-        (DATETIME, ["2020-01-01T00:30Z", "2020-01-01 00:30"], ["2020-01-01 00:30:00", "2020-01-01 00:30"]),
+        (DATETIME, ["2020-01-01T00:30Z", "2020-01-01"], ["2020-01-01 00:30:00", "2020-01-01"]),
         (DataType("instant"), [datetime(2020, 1, 1, tzinfo=UTC)], ["2020-01-01 00:00:00+00:00"]),
         (DataType("time"), ["23:59:59.999999", "24:00:00", "-01:00:00"], ["23:59:59.999999"]),
         (DataType("time", low=-838, high=838), ["-838:00:00", "839:00:00"], ["-838:00:00"]),
@@ -165,7 +182,7 @@ def test_values_are_converted_or_set_apart(type_, given, expected):
 
 def test_columns_that_do_not_pair_up_are_refused(adapter):
     run(db := adapter("sqlite"), "CREATE TABLE t (name TEXT, age INT)")
-    with pytest.raises(EtlError, match="no column 'nane'. Did you mean 'name'"):
+    with pytest.raises(EtlError, match=r"no column 'nane'. Did you mean 'name'"):
         write(db, "t", nane=["a"])
     with pytest.raises(EtlError, match="have 1 columns, but 't' has 2"), db.transaction() as c:
         write_rows(db, c, describe(db, c, "t"), [pl.DataFrame({"a": [1]})], by_position=True)

@@ -75,7 +75,8 @@ def test_times_across_a_clock_change(odd, adapter, postgres):
         f"ALTER DATABASE {postgres.name} SET DateStyle = 'SQL, DMY'",
         f"ALTER DATABASE {postgres.name} SET standard_conforming_strings = off",
         "CREATE TABLE t (instant timestamptz, wall timestamp)",
-        "INSERT INTO t VALUES ('2020-11-01 06:30Z', '2020-03-08 02:30'), ('2020-11-01 07:30Z', NULL)",
+        "INSERT INTO t VALUES ('2020-11-01 06:30Z', '2020-03-08 02:30'),"
+        " ('2020-11-01 07:30Z', NULL)",
     )
     source, other = adapter(url=postgres.url), adapter("postgresql")
     copy(source, odd, "t")

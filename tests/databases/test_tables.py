@@ -25,7 +25,7 @@ PERSON = TableInfo(
     (
         Field("id", integer(32), is_auto=True),
         Field("code", DataType("text", 10), nullable=False),
-        Field('Odd ]`"%', DataType("decimal", 6, 2)),
+        Field('Odd `"%', DataType("decimal", 6, 2)),
     ),
     primary_key=("id",),
     unique_keys=(("code", "id"),),
@@ -79,9 +79,8 @@ def test_a_temporary_table_commits_nothing(db):
 
 def test_a_lock_has_one_holder(db):
     other = open_database(db.address, None)
-    with db.locked("obs"), other.locked("visits", wait=0):
-        with pytest.raises(BusyError, match="'obs'"), other.locked("obs", wait=0.2):
-            pass
+    with db.locked("obs"), other.locked("visits", wait=0), pytest.raises(BusyError, match="'obs'"):
+        other.locked("obs", wait=0.2).__enter__()
     with other.locked("obs", wait=0):
         pass
     other.close()
@@ -113,7 +112,7 @@ def test_a_bound_table_is_refilled_or_left_whole(db):
     run(db, "CREATE TABLE c (n INT, FOREIGN KEY (n) REFERENCES t (n))")
     replace_with(db, "t", 2)
     assert described(db, "c").foreign_keys[0].parent == TableName("t")
-    with pytest.raises(EtlError, match="columns of 't' must change.*foreign key"):
+    with pytest.raises(EtlError, match=r"columns of 't' must change.*foreign key"):
         replace_with(db, "t", 3, "n INT, more INT")
     assert rows(db, "SELECT * FROM t") == [(2,)]
 

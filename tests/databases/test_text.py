@@ -14,14 +14,34 @@ from airflow_redcap_etl.databases.placeholders import fill
 @pytest.mark.parametrize(
     ("url", "shown", "details"),
     [
-        ("mysql://h/d?autoReconnect=true&useSSL=false", "mysql://h:3306/d", {"options": (("ssl_mode", "DISABLED"),)}),
-        ("mariadb://[::1]:1/d?user=u&password=p%26", "mysql://::1:1/d", {"user": "u", "password": "p&"}),
-        ("postgresql://h/d?ssl=true&currentSchema=s", "postgresql://h:5432/d", {"schema": "s", "options": (("sslmode", "verify-full"),)}),
-        ("sqlserver://h;databaseName=d;password={a;}}b};encrypt=true", "sqlserver://h:1433/d", {"password": "a;}b", "tls": Tls(True, True)}),
-        ("sqlserver://h\\one;database=d;encrypt=true;trustServerCertificate=true;", "sqlserver://h\\one/d", {"tls": Tls(True)}),
+        (
+            "mysql://h/d?autoReconnect=true&useSSL=false",
+            "mysql://h:3306/d",
+            {"options": (("ssl_mode", "DISABLED"),)},
+        ),
+        (
+            "mariadb://[::1]:1/d?user=u&password=p%26",
+            "mysql://::1:1/d",
+            {"user": "u", "password": "p&"},
+        ),
+        (
+            "postgresql://h/d?ssl=true&currentSchema=s",
+            "postgresql://h:5432/d",
+            {"schema": "s", "options": (("sslmode", "verify-full"),)},
+        ),
+        (
+            "sqlserver://h;databaseName=d;password={a;}}b};encrypt=true",
+            "sqlserver://h:1433/d",
+            {"password": "a;}b", "tls": Tls(True, True)},
+        ),
+        (
+            "sqlserver://h\\one;database=d;encrypt=true;trustServerCertificate=true;",
+            "sqlserver://h\\one/d",
+            {"tls": Tls(True)},
+        ),
         ("sqlite:a b.db", "sqlite:/base/a b.db", {}),
     ],
-)  # fmt: skip
+)
 def test_jdbc_urls(url, shown, details):
     address = parse_database_url(f"jdbc:{url}", Path("/base"))
     assert str(address) == shown

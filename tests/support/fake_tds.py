@@ -43,6 +43,7 @@ ANSWERS = {
     r"^(SET|DECLARE|IF) |^ALTER TABLE \S+ (ADD|DROP) CONSTRAINT": "",
 }
 SPELLINGS = {
+    r"\) ON \[\w+\]\(\[\w+\]\)$": ")",
     r"\bN'": "'",
     r"\[?\bdbo\]?\.": "",
     r"\((?i:max)\)": "",
@@ -54,6 +55,8 @@ SPELLINGS = {
     r"\b0x([0-9a-fA-F]*)": r"X'\1'",
     r"(?s)^SELECT TOP (\d+)(.*)": r"SELECT \2 LIMIT \1",
     r"(?s) OUTPUT inserted\.(\S+)(.*)": r"\2 RETURNING \1",
+    r"(?s)^UPDATE (\S+) (.*) FROM \1, ": r"UPDATE \1 \2 FROM ",
+    r"(max\([\w.]+_at\) AS) (\w+)": r'\1 "\2 [DATETIME2]"',
     r"^CREATE TABLE \[#": "CREATE TEMP TABLE [#",
 }
 sqlite3.register_converter("DATETIME2", lambda text: datetime.fromisoformat(text.decode()))
@@ -75,7 +78,11 @@ class Connection:
         self.statements = statements
         self.commits_itself = False
         self.file = sqlite3.connect(
-            path, 30, sqlite3.PARSE_DECLTYPES, isolation_level=None, check_same_thread=False
+            path,
+            30,
+            sqlite3.PARSE_DECLTYPES | sqlite3.PARSE_COLNAMES,
+            isolation_level=None,
+            check_same_thread=False,
         )
         self.file.execute("PRAGMA legacy_alter_table = ON")
         self.commit, self.rollback = self.file.commit, self.file.rollback

@@ -53,7 +53,9 @@ def recorded_sqlserver(folder):
 
     database, statements = Recorded(str(folder / "recorded.db")), []
     with (
-        mock.patch("pymssql.connect", lambda **_: Connection(database.name, statements)),
+        mock.patch(
+            "pymssql.connect", side_effect=lambda **_: Connection(database.name, statements)
+        ),
         mock.patch.object(MSDialect, "get_columns", _columns),
     ):
         yield database, statements

@@ -4,7 +4,6 @@ import re
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -105,8 +104,7 @@ class MySqlConnector(Connector):
         driver = self.hooked.driver if self.hooked else "pymysql"
         return sa.create_engine(f"mysql+{driver}://", creator=connect, pool_pre_ping=True)
 
-    @cached_property
-    def _session_engine(self) -> sa.Engine:
+    def _create_session_engine(self) -> sa.Engine:
         is_fast = self._suits_mysqlclient()
 
         def connect() -> Any:

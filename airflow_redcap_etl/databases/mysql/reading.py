@@ -9,10 +9,11 @@ import sqlalchemy as sa
 from pymysql.constants import FIELD_TYPE, FLAG
 from pymysql.cursors import SSCursor
 
-from airflow_redcap_etl.databases.access import Result, dtype_of, fetched
+from airflow_redcap_etl.databases.access import Result, dtype_of, fetched, flattened
 from airflow_redcap_etl.databases.schema import DataType, Field, integer
 
 BINARY_CHARSET = 63
+CELLS_AT_ONCE = 10_000  # as Python objects; twice as fast while they fit the processor's cache
 DURATION = DataType("time", scale=6, low=-838, high=838)
 _INTEGER_BITS = {
     FIELD_TYPE.TINY: 8,
@@ -43,7 +44,8 @@ class _Column(NamedTuple):
     is_binary: bool
 
 
-Opened = tuple[list[_Column], Callable[[int], Sequence[Any]]]
+Fetch = Callable[[int], Sequence[Sequence[bytes | None]]]
+Opened = tuple[list[_Column], Fetch]
 
 
 @contextmanager
@@ -52,7 +54,7 @@ def read_raw(connection: sa.Connection, sql: str) -> Iterator[Result]:
     try:
         columns, fetch = _OPENERS[connection.dialect.driver](driver, sql)
         fields = [Field(column.label, _type_of(column)) for column in columns]
-        yield Result(fields, fetched(fetch, len(fields), lambda rows: _frame(rows, columns)))
+        yield Result(fields, fetched(lambda height: _frame(fetch, height, columns), len(fields)))
         while columns and fetch(1000):
             pass
     except BaseException:
@@ -121,11 +123,14 @@ def _type_of(column: _Column) -> DataType:
     return _PLAIN_TYPES.get(column.code) or DataType("binary" if column.is_binary else "text")
 
 
-def _frame(rows: Sequence[Sequence[bytes | None]], columns: Sequence[_Column]) -> pl.DataFrame:
-    cells: list[bytes | None] = []
-    for row in rows:  # one flat list is the cheapest way into Polars
-        cells += row
-    flat = pl.Series(cells, dtype=pl.Binary)
+def _frame(fetch: Fetch, height: int, columns: Sequence[_Column]) -> pl.DataFrame | None:
+    pieces, step = [], max(1, CELLS_AT_ONCE // len(columns))
+    while height > 0 and (rows := fetch(min(step, height))):
+        pieces.append(pl.Series(flattened(rows), dtype=pl.Binary))
+        height -= len(rows)
+    if not pieces:
+        return None
+    flat = pl.concat(pieces, rechunk=True)
     return pl.DataFrame(
         {
             str(place): _decoded(flat.gather_every(len(columns), place), column)
