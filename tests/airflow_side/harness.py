@@ -82,6 +82,7 @@ def environment(home, metadata_url, port):
     inherited = {name: value for name, value in os.environ.items() if "AIRFLOW" not in name}
     return inherited | {
         "AIRFLOW_HOME": str(home),
+        "XDG_STATE_HOME": str(home / "state"),
         "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)])),
         "NO_PROXY": "127.0.0.1,localhost",
         **{

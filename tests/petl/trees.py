@@ -11,10 +11,29 @@ from airflow_redcap_etl.catalog import load_process
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.formats.petl.steps import Leaf
 
+INCREMENTAL = {
+    "enabled": True,
+    "newWatermarkQuery": "new.sql",
+    "previousWatermarkQuery": "previous.sql",
+    "deleteStatement": "delete.sql",
+    "updateWatermarkStatement": "update.sql",
+}
+INCREMENTAL_SQL = {
+    "query": "select id, name from person\n"
+    "where @previousWatermark is null or changed > @previousWatermark",
+    "new": "select max(changed) from changes",
+    "previous": "select max(mark) from log where site = ${site};",
+    "delete": "delete p from people_${site} p inner join changes c on c.id = p.id\n"
+    "where c.changed > @previousWatermark and c.changed <= @newWatermark;",
+    "update": "insert into log values (${site}, @newWatermark, getdate());",
+}
+
 
 def datasource(database):
     if not (at := database.server):
         return {"url": f"jdbc:sqlite:{database.name}"}
+    if at.kind == "sqlserver":
+        return {"url": database.url}
     url = f"jdbc:{at.kind}://{at.host}:{at.port}/{database.name}"
     return {"url": url, "user": at.user, "password": at.password}
 

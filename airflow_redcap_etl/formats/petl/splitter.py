@@ -42,7 +42,9 @@ def split(script: str, delimiter: str, dialect: str) -> Iterator[Statement]:
                 continue
         opener, comment = _scan(line, opener, syntax, delimiter)
         if not opener:
-            line = (line[:comment] if 0 < line.find(delimiter) < comment else line).rstrip()
+            line = (
+                line[:comment] if comment > 0 and delimiter in line[1:comment] else line
+            ).rstrip()
         first = first if lines else number
         if opener or not line.endswith(delimiter):
             lines.append(line)

@@ -21,24 +21,25 @@ NAME = "PETL jobs"  # its row among the leases; no process's id has a space
 
 class Baton:
     def __init__(self, places: Sequence[Database], run: Run) -> None:
-        self._places = places
+        self._places = places  # the shared one first
         self._holder = holder_of(run)
         self._number = zlib.crc32(run.id.encode()) >> 1
 
     @contextmanager
     def held(self, linger: float) -> Iterator[None]:
         """Raises BusyError. ``linger`` is the seconds that the next step may take to begin."""
+        taken: list[Database] = []
         try:
             for db in self._places:
-                self._take(db)
+                taken += [db] if self._take(db) else []
         except EtlError:
-            self.release()  # or two runs that each held one place would wait for ever
+            self._extend(taken, -1)  # a run that only waits must block nobody
             raise
         done = threading.Event()
 
         def keep() -> None:
             while not done.wait(RENEWAL_SECONDS):
-                self._extend(LEASE_SECONDS)
+                self._extend(self._places, LEASE_SECONDS)
 
         keeper = threading.Thread(target=keep, name="baton", daemon=True)
         keeper.start()
@@ -47,12 +48,15 @@ class Baton:
         finally:
             done.set()
             keeper.join()
-            self._extend(linger)
+            # The run may end on another machine, from which this one's copy cannot be freed.
+            self._extend(self._places[:1], linger)
+            self._extend(self._places[1:], LEASE_SECONDS)
 
     def release(self) -> None:
-        self._extend(-1)
+        self._extend(self._places, -1)
 
-    def _take(self, db: Database) -> None:
+    def _take(self, db: Database) -> bool:
+        """Whether it changed hands."""
         install(db)
         now, row = sa.literal_column(db.epoch_seconds, sa.Double), LEASES.c.process == NAME
         values = {
@@ -64,17 +68,18 @@ class Baton:
             query = sa.select(LEASES.c.run_number, LEASES.c.holder, LEASES.c.expires - now)
             if (held := connection.execute(query.where(row).with_for_update()).first()) is None:
                 connection.execute(LEASES.insert().values(process=NAME, **values))
-                return
+                return True
             number, holder, seconds_left = held
-            is_mine = (number, holder) == (self._number, self._holder)
+            is_mine: bool = (number, holder) == (self._number, self._holder)
             if seconds_left > 0 and not is_mine and not has_died(holder):
                 raise BusyError("Another PETL job is running.")
             connection.execute(LEASES.update().where(row).values(values))
+        return not is_mine or seconds_left <= 0
 
-    def _extend(self, seconds: float) -> None:
+    def _extend(self, places: Sequence[Database], seconds: float) -> None:
         """Where this fails the baton lapses, and the next step has to take it again."""
         mine = (LEASES.c.run_number == self._number) & (LEASES.c.holder == self._holder)
-        for db in self._places:
+        for db in places:
             expires = sa.literal_column(db.epoch_seconds, sa.Double) + seconds
             update = LEASES.update().where(LEASES.c.process == NAME, mine).values(expires=expires)
             with suppress(EtlError), db.transaction() as connection:

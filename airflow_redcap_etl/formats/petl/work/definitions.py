@@ -13,7 +13,7 @@ from sqlglot.dialects.dialect import NormalizationStrategy
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.databases.base import Database
 from airflow_redcap_etl.databases.placeholders import masked
-from airflow_redcap_etl.databases.schema import DataType, TableName, integer
+from airflow_redcap_etl.databases.schema import DataType, Field, TableName, integer
 from airflow_redcap_etl.formats.petl.leaves import ExtraColumn, Partition
 
 TSQL = "tsql"
@@ -109,7 +109,7 @@ class _Code:
     def split(self, separator: str) -> Iterator["_Code"]:
         """Outside parentheses. Each part comes without the comments around it."""
         start = 0
-        for found in re.finditer(f"{separator}|\\Z", outermost(self.mask), _FLAGS | re.MULTILINE):
+        for found in re.finditer(f"{separator}|\\Z", outermost(self.mask), _FLAGS):
             part, start = self[start : found.start()], found.end()
             if part.mask.strip():
                 yield part[len(part.mask) - len(part.mask.lstrip()) : len(part.mask.rstrip())]
@@ -127,6 +127,7 @@ class Definition:
     ) -> None:
         """Without ``is_tsql``, a file is translated only if it shows itself to be T-SQL."""
         self._db = db
+        self._bits: set[str] = set()
         self._dialect = TSQL if re.search(r"\[\w", text) else db.sql_dialect
         code = _Code(text, self._dialect)
         if len(found := list(_CREATE.finditer(code.mask))) != 1:
@@ -144,13 +145,11 @@ class Definition:
                 "Another statement precedes 'create table'.", "Give it a sql-execution job."
             )
         rest = code[opened + closed + 1 :].sub(re.compile(r"\bend\b[\s;]*(?:go\s*)?\Z", _FLAGS))
-        ended = re.search(
-            r";|^\s*go\s*$|\b(?:create|alter|insert|grant)\b|\Z", rest.mask, _FLAGS | re.M
-        )
+        ended = re.search(r";|\bgo\b|\b(?:create|alter|insert|grant)\b|\Z", rest.mask, _FLAGS)
         assert ended
         options, following = (
             rest[: ended.start()],
-            list(rest[ended.start() :].split(r";|^\s*go\s*$")),
+            list(rest[ended.start() :].split(r";|\bgo\b")),
         )
         self._translates = db.sql_dialect != TSQL and (is_tsql or self._looks_foreign(text, lines))
         self._has_key = re.search(r"\bprimary\s+key\b", code.mask, _FLAGS) is not None
@@ -168,6 +167,10 @@ class Definition:
     def create(self, name: TableName) -> str:
         body = ",\n".join(self._lines)
         return f"CREATE TABLE {self._db.quote(name)} (\n{body}\n){self._options}"
+
+    def as_declared(self, field: Field) -> Field:
+        """A bit takes any number but zero as 1, also where its column here could hold more."""
+        return replace(field, type=_TYPES["bit"]) if field.name in self._bits else field
 
     def _looks_foreign(self, text: str, lines: list[_Code]) -> bool:
         columns = filter(None, (_COLUMN.match(line.mask) for line in lines))
@@ -197,7 +200,8 @@ class Definition:
         column = _COLUMN.match(line.mask)
         if not self._translates or not column or _KEY.match(line.mask):
             return self._plain(line)
-        name = self._db.quote(stored_name(self._db, line.text[slice(*column.span(1))]))
+        stored = stored_name(self._db, line.text[slice(*column.span(1))])
+        name = self._db.quote(stored)
         type_, sizes = unquoted(line.text[slice(*column.span(2))]), (column[3] or "").strip()
         if type_.lower() == "as":
             raise EtlError(f"The computed column {name} cannot be translated.", "Select its value.")
@@ -208,7 +212,9 @@ class Definition:
             else self._native(type_, sizes)
         )
         tail = self._plain(rest.sub(_IDENTITY))
-        if type_.lower() == "bit":  # a boolean column takes '1', but not 1
+        if type_.lower() == "bit" and not sizes:
+            self._bits.add(stored)
+            # A boolean column takes '1', but not 1.
             tail = re.sub(r"(?i)\bdefault\s*\(*\s*([01])\b\s*\)*", r"DEFAULT '\1' ", tail)
         if _IDENTITY.search(rest.mask) and self._has_key:
             tail = re.sub(r"(?i)\bnot\s+null\b", "", tail)

@@ -15,7 +15,7 @@ from airflow_redcap_etl.formats.petl.work.definitions import outermost, unquoted
 from airflow_redcap_etl.formats.petl.work.watermarks import Watermarks
 
 _SELECT_LIST = re.compile(
-    r"\bselect\b(.*?)(?<!\bdistinct\s)(\bfrom\b|(?=\bselect\b)|$)", re.I | re.S
+    r"\bselect\b(.*?)(?<!\bdistinct\s)((?<![.@$])\bfrom\b|(?=\bselect\b)|$)", re.I | re.S
 )
 
 

@@ -122,6 +122,8 @@ class _Load:
             with self.extract.rows(watermarks) as rows:
                 labelled = replace(table, name=self.name)  # errors name the table that users know
                 fields = target_fields(labelled, rows.names, by_position=by_position)
+                if self.definition:
+                    fields = list(map(self.definition.as_declared, fields))
                 connection = stack.enter_context(self.db.transaction())
                 count = write_frames(
                     self.db,

@@ -61,7 +61,7 @@ class Session:
     @cached_property
     def baton(self) -> Baton:
         """Kept on this machine too, for the jobs of a tree that have different destinations."""
-        return Baton(list(dict.fromkeys([self._local.db, self.turn.db])), self.run)
+        return Baton(list(dict.fromkeys([self.turn.db, self._local.db])), self.run)
 
     def _turn_in(self, address: Address) -> Turn:
         with _OPENING:

@@ -1,0 +1,1 @@
+url: "jdbc:sqlite:../hilltop.db"

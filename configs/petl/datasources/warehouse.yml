@@ -1,0 +1,1 @@
+url: "jdbc:sqlite:../warehouse.db"

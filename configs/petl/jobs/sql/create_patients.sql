@@ -1,0 +1,5 @@
+create table patients (
+    patient_id int,
+    birthdate  date,
+    sex        char(1)
+);

@@ -1,0 +1,1 @@
+select person_id, birthdate, sex from person;
