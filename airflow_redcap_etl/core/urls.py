@@ -166,7 +166,13 @@ def _mysql_options(given: dict[str, str]) -> tuple[dict[str, str], Tls]:
         mode = "VERIFY_CA"
     else:
         mode = "REQUIRED" if _is_on(given, "usessl") or _is_on(given, "requiressl") else ""
-    return {"ssl_mode": mode, "ssl_ca": given.get("serversslcert", "")}, Tls()
+    are_null = given.get("zerodatetimebehavior", "").lower().replace("_", "") == "converttonull"
+    return {
+        "ssl_mode": mode,
+        "ssl_ca": given.get("serversslcert", ""),
+        "session_variables": given.get("sessionvariables", ""),
+        "zero_dates": "null" if are_null else "",
+    }, Tls()
 
 
 def _postgres_options(given: dict[str, str]) -> tuple[dict[str, str], Tls]:

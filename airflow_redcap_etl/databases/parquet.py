@@ -27,9 +27,9 @@ def _schema(table: Table) -> dict[str, pl.DataType]:
 
 
 def _typed(frame: pl.DataFrame, name: str, dtype: pl.DataType) -> pl.Series:
-    values = frame.get_column(name, default=None)
-    if values is None:
+    if name not in frame:
         return pl.repeat(None, frame.height, dtype=dtype, eager=True).alias(name)
+    values = frame[name]
     if values.dtype != pl.String or not dtype.is_temporal():
         return values.cast(dtype)
     text = pl.lit(values).str.replace("T", " ", literal=True)

@@ -40,10 +40,11 @@ def dlt(python: Path) -> Copier:
 
 def sling(program: Path) -> Copier:
     def copy(source: Database, target: Database, folder: Path) -> Cost:
-        words = "run --src-conn SOURCE --src-stream obs --tgt-conn TARGET --tgt-object public.obs"
+        words = "run --src-conn SOURCE --tgt-conn TARGET --tgt-object public.obs"
         return measure(
             program,
             *words.split(),
+            f"--src-stream={source.name}.obs",
             "--src-options",
             '{"empty_as_null": false, "null_if": "\\\\N"}',
             SOURCE=source.url.replace("+pymysql", ""),

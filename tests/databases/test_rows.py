@@ -32,8 +32,8 @@ def mysql(request, adapter, monkeypatch):
         }
         hooked = HookedDatabase(at, lambda: driver.connect(**login), "mysqlconnector")
         db = type(db)(at, hooked)
-        request.addfinalizer(db.close)
-    return db
+    yield db
+    db.close()
 
 
 def test_a_session_keeps_its_variables_and_temporary_tables(mysql):

@@ -87,6 +87,17 @@ def test_times_across_a_clock_change(odd, adapter, postgres):
     assert rows(source, f"SELECT {source.literal(AWKWARD[1])}") == [(AWKWARD[1],)]
 
 
+def test_jdbc_options_that_change_results_are_honoured(adapter, mariadb):
+    at = mariadb.server
+    db = adapter(
+        url=f"jdbc:mysql://{at.host}:{at.port}/{mariadb.name}?user={at.user}&password={at.password}"
+        "&zeroDateTimeBehavior=convertToNull&sessionVariables=group_concat_max_len%3D7"
+    )
+    run(db, "CREATE TABLE t (a DATE, b DATETIME)", "INSERT t VALUES (0, 0), ('2020-01-02', NULL)")
+    found = rows(db, "SELECT a, b, @@group_concat_max_len FROM t ORDER BY a")
+    assert found == [(None, None, 7), ("2020-01-02", None, 7)]
+
+
 @pytest.mark.parametrize(
     ("host", "options", "outcome"),
     [

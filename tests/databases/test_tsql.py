@@ -22,7 +22,8 @@ fake_tds = pytest.importorskip("tests.support.fake_tds")
 
 # A server with grants and partitions.
 ANSWERS = {
-    "sys.database_permissions": "VALUES ('t', '', 'SELECT', 'W', 'a]b'), ('t', 'id', 'UPDATE', 'D', 'c')",
+    "sys.database_permissions": "VALUES ('t', '', 'SELECT', 'W', 'a]b'),"
+    " ('t', 'id', 'UPDATE', 'D', 'c')",
     "sys.partition_schemes": "SELECT 'by site'",
     r"^SELECT \$PARTITION": "SELECT 3",
     r"\$PARTITION": "SELECT 1 WHERE 0",

@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -155,8 +155,16 @@ class MySqlAccess(Access):
     def drop_temporary(self, connection: sa.Connection, table: TableName) -> None:
         self.db.execute(connection, f"DROP TEMPORARY TABLE {self.db.quote(table)}")  # no commit
 
-    def read(self, connection: sa.Connection, sql: str) -> AbstractContextManager[Result]:
-        return read_raw(connection, sql)
+    @contextmanager
+    def read(self, connection: sa.Connection, sql: str) -> Iterator[Result]:
+        with read_raw(connection, sql) as (fields, frames):
+            if dict(self.db.address.options).get("zero_dates") == "null":
+                dates = (n for n, f in enumerate(fields) if f.type.kind in ("date", "datetime"))
+                kept = [
+                    pl.when(~pl.nth(n).str.contains("^[-0 :.]+$")).then(pl.nth(n)) for n in dates
+                ]
+                frames = (frame.with_columns(kept) for frame in frames)
+            yield Result(fields, frames)
 
     def write(self, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame) -> None:
         db, cursor = self.db, connection.connection.cursor()

@@ -125,7 +125,7 @@ class MySql(MySqlConnector, Database):
         if self.execute(connection, "SELECT CURRENT_ROLE()").scalar() != role:
             is_spelled = role in (None, "NONE") or "`" in role  # MariaDB gives a bare name
             self.execute(
-                connection, f"SET ROLE {role or 'NONE' if is_spelled else self.quote(role)}"
+                connection, f"SET ROLE {role or 'NONE' if is_spelled else self.quote(str(role))}"
             )
 
     def _quote(self, name: str) -> str:

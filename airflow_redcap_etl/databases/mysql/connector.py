@@ -53,6 +53,8 @@ class MySqlConnector(Connector):
                 f"{self} does not offer TLS, which the config requires.",
                 "Enable TLS on the server, or set db_ssl = 0 if the network is trusted.",
             )
+        if variables := dict(self.address.options).get("session_variables"):
+            cursor.execute(f"SET {variables}")
         return connection
 
     def _tls_mode(self) -> str:

@@ -32,7 +32,7 @@ _ENVIRONMENT = threading.Lock()
 
 
 def number_and_text(error: BaseException | None) -> tuple[int, str]:
-    given: Any = error.args if error else ()
+    given: tuple[Any, ...] = error.args if error else ()
     given = given[0] if given and isinstance(given[0], tuple) else given
     number, text, *_ = (*given, 0, "")
     if not isinstance(number, int):
