@@ -149,7 +149,7 @@ class Cluster:
 
     def send(self, topic, *messages, partition=0):
         for each in messages:
-            key, value = None, each
+            key, value = each if isinstance(each, tuple) else (None, each)
             if isinstance(each, dict):
                 key, value = self.encoded("key", each["key"]), self.encoded(topic, each["value"])
             self._producer.produce(topic, value, key, partition=partition)

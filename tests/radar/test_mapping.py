@@ -15,6 +15,7 @@ from tests.radar.studies import (
     battery,
     event,
     export,
+    numbers,
     response,
     stored,
     write_process,
@@ -147,3 +148,31 @@ def test_the_example_runs_with_no_server(tmp_path):
     result = load(tmp_path / "my example" / "ksql")
     assert result.rows == {"observation": 9}
     assert not [message for message in result.messages if message.level == "warning"]
+
+
+def test_a_json_topic_and_a_column_of_ones_own(kafka, postgres, tmp_path):
+    config = write_process(
+        tmp_path, postgres, source=kafka.settings["source"], queries=["own.ksql"]
+    )
+    (config / "own.ksql").write_text("""
+        CREATE STREAM observations (subject STRING KEY, observation_time TIMESTAMP, place BIGINT)
+            WITH (kafka_topic = 'out');
+        CREATE STREAM steps (who STRING KEY, at TIMESTAMP)
+            WITH (kafka_topic = 'steps', key_format = 'kafka', value_format = 'json');
+        INSERT INTO observations SELECT who subject, at observation_time, ROWOFFSET place FROM steps;
+    """)
+    kafka.send("steps", (b"u1", b'{"AT": 1500}'), (b"u2", b'{"at": null}'))
+    for full in (False, True):
+        load(config, full=full)
+        rows = stored(postgres, "SUBJECT", "OBSERVATION_TIME", "PLACE")
+        assert rows == {("u1", "1970-01-01 00:00:01.500", 0): 1, ("u2", None, 1): 1}
+
+
+def test_lines_of_unlike_shapes_in_one_file(sqlite, tmp_path):
+    shouted, sparse = response(3), response(4)
+    shouted["value"]["ANSWERS"] = shouted["value"].pop("answers")
+    del sparse["value"]["answers"][0]["questionId"]
+    spelled_out, tombstone = response({"int": 5}), {"key": {}, "value": None}
+    export(tmp_path, RESPONSES, response(), response(1, 2), shouted, sparse, spelled_out, tombstone)
+    assert load(write_process(tmp_path, sqlite)).results["finish"]["rejects"] == 0
+    assert numbers(sqlite) == [1, 2, 3, 4, 5]

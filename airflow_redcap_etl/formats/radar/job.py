@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from airflow_redcap_etl.core.connections import Address
+from airflow_redcap_etl.core.urls import without_secrets
 from airflow_redcap_etl.formats.radar.settings import RadarSettings
 
 if TYPE_CHECKING:
     from airflow_redcap_etl.formats.radar.ksql.script import Script
 
-_SNIFFED_BYTES = 64 * 1024
-_KSQL = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?\s*CREATE\s+(OR\s+REPLACE\s+)?(SOURCE\s+)?STREAM\s")
+_SNIFFED_FILES, _SNIFFED_BYTES = 20, 16 * 1024  # other formats have folders of hundreds
+_KSQL = re.compile(rb"(?im)^(?:\xef\xbb\xbf)?[ \t]*CREATE\s+(OR\s+REPLACE\s+)?(SOURCE\s+)?STREAM\s")
 
 
 def ksql_files(folder: Path) -> list[Path]:
@@ -24,7 +25,7 @@ def ksql_files(folder: Path) -> list[Path]:
 
 
 def recognises(path: Path) -> bool:
-    for file in ksql_files(path):
+    for file in ksql_files(path)[:_SNIFFED_FILES]:
         with suppress(OSError), file.open("rb") as start:
             # Without NULs, so that a folder saved as UTF-16 is told so, and not passed over.
             if _KSQL.search(start.read(_SNIFFED_BYTES).replace(b"\0", b"").lstrip(b"\xff\xfe")):
@@ -39,6 +40,10 @@ class Job:
     settings: RadarSettings
     source: str  # a URL, or an absolute path
     destination: Address
+
+    @property
+    def source_label(self) -> str:
+        return without_secrets(re.sub(r"://.*@", "://", self.source))
 
     def script(self) -> "Script":
         """The queries as they are now, with their names and types checked."""

@@ -11,7 +11,6 @@ from airflow_redcap_etl.core.location import required
 from airflow_redcap_etl.core.process import MappedStep, Process, Step
 from airflow_redcap_etl.core.run import Result, Run
 from airflow_redcap_etl.core.status import Status
-from airflow_redcap_etl.core.urls import without_secrets
 from airflow_redcap_etl.formats.radar.job import Job
 from airflow_redcap_etl.formats.radar.settings import RadarSettings
 
@@ -78,7 +77,7 @@ class RadarProcess(Process):
 
     def describe(self) -> Description:
         return Description(
-            sources=(without_secrets(self.job.source),),
+            sources=(self.job.source_label,),
             destinations=(str(self.job.destination),),
             tables=("observation",),
         )
@@ -110,4 +109,8 @@ def compile_process(path: Path, process_id: str, settings: RadarSettings) -> Rad
         Load(id="load", after=("plan",), job=job, planned_by="plan", max_parallel=at_once),
         Finish(id="finish", after=("load",), job=job),
     )
-    return RadarProcess(id=process_id, path=path, settings=settings, steps=steps, job=job)
+    unused = Problem("ksql has no keys to override.", "Remove 'overrides'.", path, is_warning=True)
+    warnings = (unused,) if settings.overrides else ()
+    return RadarProcess(
+        id=process_id, path=path, settings=settings, steps=steps, warnings=warnings, job=job
+    )

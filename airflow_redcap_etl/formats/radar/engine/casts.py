@@ -47,7 +47,9 @@ def cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
     if target == "VARCHAR" and source != "BYTES":
         return _text(values, source)
     if source == "VARCHAR" and target in _FROM_TEXT:
-        return _FROM_TEXT[target](values.str.strip_chars(JAVA_BLANKS)).cast(dtype, strict=False)
+        distinct = values.unique()  # answers repeat a great deal
+        read = _FROM_TEXT[target](distinct.str.strip_chars(JAVA_BLANKS)).cast(dtype, strict=False)
+        return values.replace_strict(distinct, read, return_dtype=dtype) if len(values) else read
     if (source, target) in (("TIMESTAMP", "DATE"), ("TIMESTAMP", "TIME"), ("DATE", "TIMESTAMP")):
         return values.cast(dtype)
     raise MisuseError(f"{source} cannot be cast to {target}.")

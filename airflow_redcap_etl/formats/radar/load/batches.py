@@ -72,8 +72,8 @@ class Batch:
             return chunk, Additions(db, table, self._script.output, chunk)
 
         done: set[str] = set()
-        mapped = one_ahead(chunks(self._source, self._script, self._parts))
-        for chunk, additions in map(prepare, mapped):
+        mapped = chunks(self._source, self._script, self._parts)
+        for chunk, additions in one_ahead(map(prepare, mapped)):
             yield chunk, additions
             done.update(piece.part.name for piece in chunk.pieces)
             self._run.progress(len(done), len(self._parts))

@@ -31,6 +31,7 @@ class Chunk:
 
     def __post_init__(self) -> None:
         self.numbers = [message.number for piece in self.pieces for message in piece.messages]
+        self.has_record_times = self.pieces[0].partition is not None
         self._ends = list(accumulate(len(piece.messages) for piece in self.pieces))
 
     def reject(self, message: int, column: str, reason: str, value: object) -> None:

@@ -45,14 +45,11 @@ class Additions:
     def __init__(self, db: Database, table: TableInfo, output: Stream, chunk: Chunk) -> None:
         self._db, self._table, self._chunk = db, table, chunk
         self._declared = [column.name for column in output.columns]
-        self._fields = {
-            name: field
-            for name in (*self._declared, RECORD_TIME.name)
-            if (field := table.field(name))
-        }
-        rows = chunk.rows.with_columns(
-            from_milliseconds(chunk.rows[ROWTIME]).alias(RECORD_TIME.name)
-        )
+        self._fields = {name: field for name in self._declared if (field := table.field(name))}
+        rows, stamp = chunk.rows, table.field(RECORD_TIME.name)
+        if stamp and (chunk.has_record_times or not stamp.nullable):
+            self._fields[RECORD_TIME.name] = stamp
+            rows = rows.with_columns(from_milliseconds(rows[ROWTIME]).alias(RECORD_TIME.name))
         self._rows = rows.with_columns(_as_stored(rows[n], f) for n, f in self._fields.items())
         self._fitted, misfits = fit(self._rows.select(list(self._fields)), [*self._fields.values()])
         for row, column, reason in misfits.unique("row", maintain_order=True).iter_rows():
@@ -74,16 +71,19 @@ class Additions:
 
     def missing(self, connection: sa.Connection) -> pl.Series:
         present = pl.concat([self._rows.select(self._declared).clear(), *self._alike(connection)])
-        is_missing = self._contents.is_first_distinct()
-        if present.height or not is_missing.all():
-            rows = pl.DataFrame({"content": self._contents, MESSAGE: self._rows[MESSAGE]})
+        rows = pl.DataFrame({"content": self._contents, MESSAGE: self._rows[MESSAGE]})
+        wholes = rows.group_by(MESSAGE).agg(pl.sum("content"))
+        originals = wholes.group_by("content").agg(pl.min(MESSAGE))[MESSAGE]
+        is_missing = rows[MESSAGE].is_in(originals.implode())
+        if present.height:
             counts = _contents(present).alias("content").value_counts()
-            rows = rows.join(counts, "content", "left", maintain_order="left")
-            rows = rows.with_columns(whole=pl.col("content").sum().over(MESSAGE))
-            rows = rows.with_columns(is_original=pl.col(MESSAGE) == pl.min(MESSAGE).over("whole"))
-            copy = pl.col("is_original").cum_sum().over("content")
-            is_beyond = copy > pl.col("count").fill_null(0)
-            is_missing = rows.select(pl.col("is_original") & is_beyond).to_series()
+            known = (
+                rows.with_row_index()
+                .filter(is_missing)
+                .join(counts, "content", maintain_order="left")
+            )
+            there = known.filter(pl.int_range(pl.len()).over("content") < pl.col("count"))
+            is_missing = is_missing.scatter(there["index"], False)
         for key in (self._table.primary_key, *self._table.unique_keys):
             is_missing = self._within_key(key, is_missing, present)
         return is_missing

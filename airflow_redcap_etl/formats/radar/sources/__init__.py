@@ -11,7 +11,7 @@ def open_source(job: Job, run: Run) -> Source:
     if not job.source.startswith(("kafka://", "kafkas://", AIRFLOW_SCHEME)):
         from airflow_redcap_etl.formats.radar.sources.exports import Exports
 
-        return Exports(job.source, job.settings)
+        return Exports(job)
     try:
         from airflow_redcap_etl.formats.radar.sources.kafka import Kafka
     except ImportError:

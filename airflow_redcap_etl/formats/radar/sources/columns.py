@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import accumulate, chain
+from operator import attrgetter
 from types import NoneType
 from typing import Any
 
 import msgspec
 import polars as pl
+from msgspec.structs import asdict
 
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.core.values import parse_boolean
@@ -72,7 +74,7 @@ def _column(values: list[Any], type_: Type, name: str, faults: Faults) -> pl.Ser
     else:
         return _scalars(values, type_, name, faults)
     structs = pl.DataFrame(fields).to_struct()
-    if None in values:
+    if NoneType in set(map(type, values)):
         return only_where(pl.Series([value is not None for value in values]), structs)
     return structs
 
@@ -88,7 +90,21 @@ def _only(kind: type, values: list[Any], name: str, faults: Faults) -> list[Any]
 def _fields(
     values: list[Any], fields: Sequence[tuple[str, Type]], name: str, faults: Faults
 ) -> dict[str, pl.Series]:
-    records = _only(dict, values, name, faults) if fields else []
+    kind, *others = set(map(type, values)) or [dict]
+    if issubclass(kind, msgspec.Struct) and not others:  # it has the declared fields, in order
+        return {
+            field: _column(list(map(attrgetter(spelled), values)), type_, field, faults)
+            for (field, type_), spelled in zip(fields, kind.__struct_fields__, strict=True)
+        }
+    if any(issubclass(each, msgspec.Struct) for each in (kind, *others)):
+        values = [asdict(each) if isinstance(each, msgspec.Struct) else each for each in values]
+    return _looked_up(_only(dict, values, name, faults) if fields else [], fields, faults)
+
+
+def _looked_up(
+    records: list[dict[str, Any]], fields: Sequence[tuple[str, Type]], faults: Faults
+) -> dict[str, pl.Series]:
+    """Names are matched in any case."""
     spellings = set().union(*records)
     columns = {}
     for field, type_ in fields:

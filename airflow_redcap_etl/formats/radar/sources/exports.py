@@ -9,24 +9,23 @@ import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Any
 
 import fsspec  # type: ignore[import-untyped]
-import msgspec
 
 from airflow_redcap_etl.core.errors import EtlError, TransientError
-from airflow_redcap_etl.core.urls import without_secrets
+from airflow_redcap_etl.formats.radar.job import Job
 from airflow_redcap_etl.formats.radar.ksql.script import Stream
-from airflow_redcap_etl.formats.radar.settings import RadarSettings
 from airflow_redcap_etl.formats.radar.sources.base import (
     BACKFILL_SLACK,
-    Message,
     Part,
     Piece,
     Reject,
     Source,
 )
 from airflow_redcap_etl.formats.radar.sources.flat_csv import UnreadableError, csv_records
+from airflow_redcap_etl.formats.radar.sources.json_lines import JsonLines
 
 BATCH_BYTES = 256 << 20  # as stored
 _DATA_FILE = re.compile(r"(?i)(?!schema-|\.|.*\.corrupted).*\.(json|csv)(\.gz|\.zip)?")
@@ -36,22 +35,18 @@ _FLAGS = {"true": True, "false": False}
 _DAMAGE = (gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 
 
-class _Record(msgspec.Struct, gc=False):
-    value: dict[str, Any] | None
-    key: Any = None
-
-
 class Exports(Source):
     unit = "files"
 
-    def __init__(self, location: str, settings: RadarSettings) -> None:
-        self._label, self._settings = without_secrets(location), settings
-        options = {k: _FLAGS.get(v.lower(), v) for k, v in settings.source_options.items()}
+    def __init__(self, job: Job) -> None:
+        self._label, self._settings = job.source_label, job.settings
+        options = {k: _FLAGS.get(v.lower(), v) for k, v in job.settings.source_options.items()}
         try:
-            self._files, root = fsspec.url_to_fs(location, **options)
+            self._files, root = fsspec.url_to_fs(job.source, **options)
         except (ImportError, ValueError):
             fix = "Install its fsspec driver: s3fs for s3://, gcsfs for gs:// or adlfs for az://."
             raise EtlError(f"Nothing here can read {self._label}.", fix) from None
+        self._json = cache(lambda *streams: JsonLines(streams))
         self._root: str = root.rstrip("/")
 
     @contextmanager
@@ -114,7 +109,9 @@ class Exports(Source):
             with self._explained():
                 content = self._content(part.name)
             is_csv = re.search(r"(?i)\.csv(\.\w+)?$", part.name)
-            records = csv_records(content, streams) if is_csv else _json_records(content)
+            records = (
+                csv_records(content, streams) if is_csv else self._json(*streams).records(content)
+            )
             for record, weight in records:
                 if piece.is_full:
                     piece.covers = range(piece.covers.start, record.number)
@@ -167,15 +164,3 @@ def _topic_of(name: str, by_folder: dict[str, str]) -> str | None:
     if any(folder.startswith((".", "+tmp")) for folder in folders):
         return None
     return next((by_folder[each] for each in folders[2:3] + folders if each in by_folder), None)
-
-
-def _json_records(content: bytes) -> Iterator[tuple[Message | Reject, int]]:
-    decode = msgspec.json.Decoder(_Record).decode
-    for number, line in enumerate(io.BytesIO(content), start=1):
-        try:
-            record = decode(line)
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
-            if text := line.decode(errors="backslashreplace").strip():
-                yield Reject(number, "message", "not JSON with a key and a value", text), len(line)
-        else:
-            yield Message(number, record.key, record.value), len(line)

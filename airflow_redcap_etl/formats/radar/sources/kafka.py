@@ -5,7 +5,7 @@ import re
 import time
 from base64 import b64encode
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,7 @@ from airflow_redcap_etl.core.connections import AIRFLOW_SCHEME
 from airflow_redcap_etl.core.errors import EtlError, TransientError
 from airflow_redcap_etl.core.run import Message as LogMessage
 from airflow_redcap_etl.core.run import Run
-from airflow_redcap_etl.core.urls import connection_id, without_secrets
+from airflow_redcap_etl.core.urls import connection_id
 from airflow_redcap_etl.formats.radar.job import Job
 from airflow_redcap_etl.formats.radar.ksql.script import Stream
 from airflow_redcap_etl.formats.radar.sources.base import (
@@ -77,20 +77,23 @@ class Kafka(Source):
     unit = "messages"
 
     def __init__(self, job: Job, run: Run) -> None:
-        self._label, self._run = without_secrets(job.source), run
-        options = client_options(job, run)
+        self._label, self._run = job.source_label, run
+        self._options = client_options(job, run)
         self._trouble: KafkaError | None = None
-        silent = logging.Logger("librdkafka", logging.CRITICAL + 1)
-        try:
-            self._consumer = Consumer(options | {"error_cb": self._note, "logger": silent})
-        except KafkaException as error:  # its words may quote a value, so only names are given
-            named = [name for name in options if re.search(rf"\b{re.escape(name)}\b", str(error))]
-            cause = f"Kafka's client refuses the options for {self._label}."
-            raise EtlError(cause, f"Check {', '.join(named) or 'source_options'}.") from None
-        run.resources.callback(self._consumer.close)
-        self._registry = Registry(job.settings.schema_registry, options.get("ssl.ca.location"), run)
+        self._consumer = run.resources.enter_context(closing(self._new_consumer()))
+        ca_file = self._options.get("ssl.ca.location")
+        self._registry = Registry(job.settings.schema_registry, ca_file, run)
         if job.settings.schema_registry:
             self._registry.connect()  # Airflow's connections are looked up from this thread
+
+    def _new_consumer(self) -> Consumer:
+        silent = logging.Logger("librdkafka", logging.CRITICAL + 1)
+        try:
+            return Consumer(self._options | {"error_cb": self._note, "logger": silent})
+        except KafkaException as error:  # its words may quote a value, so only names are given
+            named = [n for n in self._options if re.search(rf"\b{re.escape(n)}\b", str(error))]
+            cause = f"Kafka's client refuses the options for {self._label}."
+            raise EtlError(cause, f"Check {', '.join(named) or 'source_options'}.") from None
 
     def _note(self, error: KafkaError) -> None:
         """A refused login or certificate comes only this way. The request just times out."""
@@ -169,6 +172,10 @@ class Kafka(Source):
         piece = Piece(part, range(end - part.size, end), partition=_number(part))
         for record in self._records(part):
             offset, raw_key, raw = record.offset(), record.key(), record.value()
+            if record.error() or offset >= end:
+                # An open transaction can hide the rest, which is then for a later run.
+                piece.position = str(min(offset, end))
+                break
             if piece.is_full:
                 piece.covers, piece.position = range(piece.covers.start, offset), str(offset)
                 yield piece
@@ -184,28 +191,21 @@ class Kafka(Source):
             except UndecodableError as error:
                 kept = " ".join(b64encode(each or b"").decode() for each in (raw_key, raw))
                 piece.rejects.append(Reject(offset, "message", str(error), kept))
-        piece.position = part.end
         yield piece
 
     def _records(self, part: Part) -> Iterator[Any]:
-        end, heard_at = int(part.end), time.monotonic()
-        with self._explained():
-            self._consumer.assign([TopicPartition(part.topic, _number(part), end - part.size)])
-            while part.size:
-                if records := self._consumer.consume(MESSAGES_AT_ONCE, 0.05):
-                    for record in records:
-                        error, offset = record.error(), record.offset() or 0
-                        if error and error.code() != KafkaError._PARTITION_EOF:
-                            raise KafkaException(error)
-                        # Compaction and transactions leave gaps, so the last offset may not come.
-                        if error or offset >= end:
-                            return
-                        yield record
-                        if offset == end - 1:
-                            return
+        """From the part's start on, with a record for the end of the partition."""
+        # A consumer of its own: a failed try may still be reading ahead, and would take messages.
+        with closing(self._new_consumer()) as consumer, self._explained():
+            consumer.assign([TopicPartition(part.topic, _number(part), int(part.end) - part.size)])
+            heard_at = time.monotonic()
+            while time.monotonic() - heard_at < SILENCE_SECONDS:
+                for record in consumer.consume(MESSAGES_AT_ONCE, 0.05):
+                    if (error := record.error()) and error.code() != KafkaError._PARTITION_EOF:
+                        raise KafkaException(error)
+                    yield record
                     heard_at = time.monotonic()
-                elif time.monotonic() - heard_at > SILENCE_SECONDS:
-                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
 
 
 def _number(part: Part) -> int:
