@@ -1,4 +1,4 @@
-"""A process file's keys. Each field is the key of the same name in camel case, odd spellings too."""
+"""A process file's keys. A field's key is its name in camel case, odd spellings and all."""
 
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -225,7 +225,7 @@ class Config(KeyOptions, frozen=True, kw_only=True):
     src_conn_info: Connection | None = None
     dst_conn_info: Connection | None = None
     main_conn_info: Connection | None = None
-    params: dict[str, str] = {}  # noqa: RUF012 (a Struct copies it)
+    params: dict[str, str] = {}
     operations: tuple[Operation, ...] = ()
     etl_item_configuration: tuple[Item, ...] = ()
     testing_etl_item_configuration: Item | None = None

@@ -11,7 +11,7 @@ from airflow_redcap_etl.formats.epts.plan import keys
 from airflow_redcap_etl.formats.epts.plan.keys import OUTCOME, TARGET
 from airflow_redcap_etl.formats.epts.plan.routes import Winner
 
-CLASH = "a unique key of its belongs to another row"
+CLASH = "a unique key belongs to another row"
 
 
 def next_wave(table: LiveTable, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -113,7 +113,6 @@ def end(session: Session) -> Result:
     """Leave a failure on record, or else give the cutoff."""
     turn, run = session.turn, session.run
     lease = Lease.of_run(turn.ledger, run.id)
-    turn.run = run
     if lease and lease.outcome == "success":  # a child's failure is not its parent's
         with turn.db.reading() as connection:
             cutoff = turn.ledger.state(connection).cutoff

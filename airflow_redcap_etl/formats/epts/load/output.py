@@ -77,7 +77,7 @@ def _kept_length(path: Path, route: FileRoute) -> int:
 
 
 def write_part(session: "Session", route: FileRoute, page: int, rows: pl.DataFrame) -> None:
-    """Its name says how many rows it has, how many were left out, and how many cells were guarded."""
+    """Its name ends with the three numbers that ``counts_of`` adds up."""
     left_out = rows.height - rows[REASON].null_count()
     rows, guarded = rows.filter(pl.col(REASON).is_null()).select(route.table.names), 0
     if route.output == "dump":

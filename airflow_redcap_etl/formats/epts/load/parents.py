@@ -146,7 +146,7 @@ class Parents:
     def _locate_rows(
         self, route: TableRoute, ids: pl.Series, coming: pl.Series, may_load: bool
     ) -> pl.DataFrame:
-        """By this attempt's history; else by unique key; else by loading it, whatever the filter."""
+        """By this attempt's history, else by unique key, else by loading it past any filter."""
         ids = ids.unique(maintain_order=True)
         entries = self.history.of(self.connection, route, ids)
         parts = [_placed(entries)]
@@ -217,7 +217,7 @@ def _looked_up(
     wanted: Key,
     within: Parents | None = None,
 ) -> pl.Series:
-    """One key of a table's rows for another: in the source, or within a destination's transaction."""
+    """One key of a table's rows for another: in the source, or within the transaction."""
     source = route.scope.source
     db, fetch = (within.db, within._fetch) if within else (source.db, source.fetch)
     lookup = Lookup.by_columns(db, table.name, given.names, wanted.names)

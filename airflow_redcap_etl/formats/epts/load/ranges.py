@@ -1,4 +1,4 @@
-"""Cuts an item's keys into ranges, one for each task, and a range into pages, one for each commit."""
+"""Cuts an item's keys into ranges, a task each, and a range into pages, a commit each."""
 
 from itertools import pairwise
 from math import ceil

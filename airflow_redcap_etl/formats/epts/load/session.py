@@ -78,7 +78,7 @@ class Session:
             return False
         return not live.exists(self.destination.db)
 
-    @cached_property
+    @property
     def turn(self) -> Turn:
         return Turn(self._home(), self.job.id, self.run, self.destination and self.destination.db)
 

@@ -20,7 +20,7 @@ _ROW_FIELD = Field(ROW, integer(32))
 
 
 class Stage:
-    """Some columns of a batch in a temporary table, with the types and collations of the real one."""
+    """Some columns of a batch in a temporary table, typed and collated like the real one."""
 
     def __init__(self, table: "LiveTable", name: TableName, rows: pl.DataFrame) -> None:
         self.live, self.db, self.route = table, table.db, table.route
@@ -114,7 +114,7 @@ class LiveTable:
         return pl.Series(key.name, numbers, pl.Int64)
 
     def insert(self, rows: pl.DataFrame) -> None:
-        """Under keys of our making the last row goes first, so that no one else takes the others."""
+        """With keys of our making the last row goes first, so that no one takes the others."""
         rows = self._written(rows)
         if not self.route.generates_key:
             self._write(self.table, rows)

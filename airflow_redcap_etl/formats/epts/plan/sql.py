@@ -45,7 +45,7 @@ def render(db: Database, name: str, role: Role, value: Any) -> str:
 
 
 def bind(sql: str, db: Database, values: Mapping[str, Any], quoted: Collection[str] = ()) -> str:
-    """Fill in the parameters that have values, also where those in ``quoted`` are a whole string."""
+    """Fill in the parameters that have values; those in ``quoted`` also as ``'@name'``."""
     code = masked(sql, db.sql_dialect)
     for found in reversed(list(re.finditer(r"'@(\w+)'", sql))):
         if found[1] in quoted and re.fullmatch("' +'", code[found.start() : found.end()]):

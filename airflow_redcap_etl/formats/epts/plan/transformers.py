@@ -95,10 +95,18 @@ class Transformers:
             raise unresolved(name, [*self.sources.field_names, *scope.values])
         return pl.lit(scope.values[name]), TYPES["string"]
 
+    def _spelled(self, name: str) -> pl.Expr:
+        """A row's number that equals the param of its name is spelled like it: 08 for 8."""
+        value, type_ = self._parameter(name)
+        text, given = value.map_batches(as_text, pl.String), str(self.scope.values.get(name))
+        if type_.kind == "integer" and given.isdecimal():
+            return text.replace(given.lstrip("0") or "0", given)
+        return text
+
     def _text(self, written: str) -> pl.Expr:
         """NULL if a parameter is."""
         parts = [
-            self._parameter(part)[0].map_batches(as_text, pl.String) if n % 2 else pl.lit(part)
+            self._spelled(part) if n % 2 else pl.lit(part)
             for n, part in enumerate(PARAMETER.split(written))
         ]
         return pl.concat_str(parts)
