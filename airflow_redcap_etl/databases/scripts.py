@@ -1,9 +1,10 @@
 """Users' SQL scripts, split where their database ends a statement."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
-from sqlglot import Dialect, TokenType
+from sqlglot import Dialect, Tokenizer, TokenType
 from sqlglot.errors import TokenError
 from sqlglot.tokenizer_core import Token
 
@@ -16,12 +17,15 @@ class Statement(NamedTuple):
     line: int
 
 
+@cache  # making the class takes milliseconds
+def _tokenizer(dialect: str) -> type[Tokenizer]:
+    return type("Tokenizer", (Dialect.get_or_raise(dialect).tokenizer_class,), {"COMMANDS": set()})
+
+
 def tokenize(script: str, dialect: str) -> list[Token]:
     """Every token, also within statements that sqlglot would keep as opaque commands."""
-    spoken = Dialect.get_or_raise(dialect)
-    tokenizer = type("Tokenizer", (spoken.tokenizer_class,), {"COMMANDS": set()})
     try:
-        tokens: list[Token] = tokenizer(spoken).tokenize(script)
+        tokens = _tokenizer(dialect)(dialect).tokenize(script)
     except TokenError:
         raise EtlError("A quote or comment is never closed.", "Close it.") from None
     return tokens

@@ -1,11 +1,21 @@
 """Imports and new tables, into every database."""
 
+import subprocess
+import time
 from decimal import Decimal
 
 import pytest
 import sqlalchemy as sa
 
-from tests.petl.trees import INCREMENTAL, INCREMENTAL_SQL, import_job, iterating, partition_job
+from tests.petl.trees import (
+    INCREMENTAL,
+    INCREMENTAL_SQL,
+    datasource,
+    import_job,
+    iterating,
+    partition_job,
+)
+from tests.support.command import REDCAP_ETL
 
 PEOPLE = "create table people (id int, name varchar(5))"
 
@@ -85,6 +95,7 @@ def test_a_table_may_use_the_targets_own_types(tree, target):
     [
         ("date", "'2026-01-01'", "'0000-00-00'", "is not a date"),
         ("int", "1", "9876543210", "is outside"),
+        ("int", "1", "12.5", "is not a whole number"),
         ("varchar(5)", "'Ada'", "'Ada Example'", "is longer than 5"),
     ],
 )
@@ -105,6 +116,20 @@ def test_a_failed_append_adds_nothing(tree, target):
     tree.sql(query="select seq, if(seq = 5000, 'too long', 'ok') from seq_1_to_5000")
     assert "Row 5000" in tree.attempt(append).error
     assert len(people(target)) == 2
+
+
+def test_a_killed_import_changes_nothing_and_resumes(tree, target):
+    tree.run(import_job())
+    tree.sql(query="select sleep(60), 'late'")
+    with subprocess.Popen([REDCAP_ETL, "run", tree.job(import_job())]) as command:
+        while own_tables(target) == ["people"]:
+            assert command.poll() is None
+            time.sleep(0.1)
+        command.kill()
+    assert people(target) == [(1, "Ada"), (2, "Bo")]
+    tree.sql(query="select 3, 'Cy'")
+    assert "Waiting" not in str(tree.run(import_job(), resume=True).messages)
+    assert (people(target), own_tables(target)) == ([(3, "Cy")], ["people"])
 
 
 def test_the_session_lasts_until_the_last_select_and_is_rolled_back(tree, source, target):
@@ -130,6 +155,29 @@ def test_the_session_lasts_until_the_last_select_and_is_rolled_back(tree, source
 def test_conditionals(tree, target, conditional, loads):
     tree.run(import_job(extract={"conditional": conditional}))
     assert ("people" in target.tables()) == loads
+
+
+def test_the_drivers_options_that_change_values_are_honoured(tree, source, target):
+    source.execute(
+        "CREATE TABLE t (born date, flag tinyint(1))", "INSERT INTO t VALUES ('0000-00-00', 2)"
+    )
+    options = "?zeroDateTimeBehavior=convertToNull&sessionVariables=group_concat_max_len%3D77,@a=1"
+    tree.write(
+        "datasources/source.yml", (given := datasource(source)) | {"url": given["url"] + options}
+    )
+    tree.sql(table="create table people (born date, flag int, most int)")
+    tree.sql(query="select born, flag, @@group_concat_max_len + @a from t")
+    tree.run(import_job())
+    assert people(target) == [(None, 2, 78)]
+
+
+def test_create_table_runs_the_targets_own_sql_as_written(tree, target):
+    tree.sql(table="create type mood as enum ('a'); create table people as select 'a'::mood")
+    where = {"datasource": "target.yml", "tableName": "people"}
+    configuration = {"source": {"sqlFile": "table.sql"}, "target": where}
+    tree.run({"type": "create-table", "configuration": configuration})
+    assert people(target) == [("a",)]
+    assert "of the form 'create table name (...)'" in tree.attempt(import_job()).error
 
 
 def test_a_transfer_matches_columns_by_label(tree, target):

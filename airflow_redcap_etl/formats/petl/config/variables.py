@@ -66,8 +66,10 @@ class Parameters:
         names = filter(None, REFERENCE.findall(text))
         return any(name in self.secret_names or is_secret(name) for name in names)
 
-    def secrets(self) -> list[str]:
-        return [self.values[name] for name in self.secret_names]
+    def secrets(self, known: Iterable[str]) -> list[str]:
+        """Its own, and those known elsewhere that have found their way into a value."""
+        within = (text for text in known if any(text in value for value in self.values.values()))
+        return list(filter(None, (*(self.values[name] for name in self.secret_names), *within)))
 
     def with_values(self, written: Mapping[str, str], fill: Callable[[str], str]) -> Self:
         if not written:

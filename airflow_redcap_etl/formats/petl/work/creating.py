@@ -6,18 +6,17 @@ from functools import partial
 from airflow_redcap_etl.databases.base import Database
 from airflow_redcap_etl.databases.reflection import create_like
 from airflow_redcap_etl.databases.replacing import staged_name
-from airflow_redcap_etl.databases.schema import TableInfo
+from airflow_redcap_etl.databases.schema import TableInfo, TableName
 from airflow_redcap_etl.formats.petl.leaves import CreateTable
-from airflow_redcap_etl.formats.petl.work.definitions import Definition, stored_name, table_name
-from airflow_redcap_etl.formats.petl.work.session import Session
-from airflow_redcap_etl.formats.petl.work.tables import (
-    Finishing,
-    have_same_columns,
-    look_up,
-    publish,
-    staged,
-    table_lock,
+from airflow_redcap_etl.formats.petl.work import tables
+from airflow_redcap_etl.formats.petl.work.definitions import (
+    Definition,
+    is_foreign,
+    stored_name,
+    table_name,
 )
+from airflow_redcap_etl.formats.petl.work.scripts import run_script
+from airflow_redcap_etl.formats.petl.work.session import Session
 
 
 def create_table(job: CreateTable, session: Session) -> None:
@@ -27,31 +26,46 @@ def create_table(job: CreateTable, session: Session) -> None:
         session.say(f"Would create {name}, if need be.")
         return
     db.create()
-    with table_lock(db, name):
-        existing = look_up(db, name)
-        if existing and job.if_exists == "keep":
-            session.say(f"Kept {name}, which exists.")
-            return
-        create: Finishing
-        if job.sql_file:
-            with job.sql_file.at_line():
-                definition = Definition(db, job.sql_file.read(), is_tsql=False)
-            create = partial(db.execute, sql=definition.create(staged_name(name)))
-        else:
-            model = _model(job, session, db)
-            create = partial(create_like, db, table=model, name=staged_name(name), keys=False)
-        with staged(db, staged_name(name), create) as table:
-            if job.if_exists == "dropIfChanged" and have_same_columns(existing, table):
-                session.say(f"Kept {name}, whose columns are unchanged.")
-                return
-            publish(db, table, name, definition.following if job.sql_file else ())
-    session.say(f"Created {name}.")
+    with tables.table_lock(db, name):
+        is_made = _make(job, session, db, name)
+    session.say(f"Created {name}." if is_made else f"Kept {name} as it was.")
+
+
+def _make(job: CreateTable, session: Session, db: Database, name: TableName) -> bool:
+    existing, file = tables.look_up(db, name), job.sql_file
+    if existing and job.if_exists == "keep":
+        return False
+    is_compared = existing is not None and job.if_exists == "dropIfChanged"
+    runs_as_written = file is not None and not is_foreign(db, file.read())
+    if is_compared or not runs_as_written:
+        create, following = _recipe(job, session, db, staged_name(name))
+        with tables.staged(db, staged_name(name), create) as table:
+            if is_compared and tables.have_same_columns(existing, table):
+                return False
+            if not runs_as_written:
+                tables.publish(db, table, name, following)
+    if file and runs_as_written:
+        with db.transaction() as connection:
+            db.drop_tables(connection, [name])
+        run_script(session, job.target, file, file.read())
+    return True
+
+
+def _recipe(
+    job: CreateTable, session: Session, db: Database, name: TableName
+) -> tuple[tables.Finishing, list[str]]:
+    """What makes the table under this name, and the statements that follow once it is live."""
+    if job.sql_file:
+        with job.sql_file.at_line():
+            definition = Definition(db, job.sql_file.read(), is_tsql=False)
+        return partial(db.execute, sql=definition.create(name)), definition.following
+    return partial(create_like, db, table=_model(job, session, db), name=name, keys=False), []
 
 
 def _model(job: CreateTable, session: Session, target: Database) -> TableInfo:
     assert job.source
     source = session.open(job.source)
-    if (model := look_up(source, table_name(source, job.source_table))) is None:
+    if (model := tables.look_up(source, table_name(source, job.source_table))) is None:
         cause = f"{source} has no table '{job.source_table}'."
         raise job.configuration.section("source").error("tableName", cause, "Correct the name.")
     if model.dialect == target.sql_dialect:

@@ -39,7 +39,7 @@ _CREATE = re.compile(
 _COLUMN = re.compile(rf"\s*({_NAME})\s+({_NAME})(\s*\([^)]*\))?", _FLAGS)
 _KEY = re.compile(
     rf"\s*(?:(?:constraint|(?:primary|foreign)\s+key|unique|check)\b"
-    rf"|(?:key|index)\s*(?:{_NAME}\s*)?\w*\s*\(\s*(?!max\b)[^\d\s])",
+    rf"|(?:key|index)\b\s*(?:{_NAME}\s*)?\w*\s*\(\s*(?!max\b)[^\d\s])",
     _FLAGS,
 )
 _CONSTRAINT_NAME = re.compile(rf"\bconstraint\s+{_NAME}", _FLAGS)
@@ -88,6 +88,13 @@ def outermost(code: str) -> str:
 def portable_clock(sql: str, dialect: str) -> str:
     clock = re.compile(r"\b(?:getdate|sysdatetime)\s*\(\s*\)", _FLAGS)
     return _Code(sql, dialect).sub(clock, "(CURRENT_TIMESTAMP)").text
+
+
+def is_foreign(db: Database, text: str) -> bool:
+    """Whether the SQL shows itself to be T-SQL, and the database speaks something else."""
+    unknown = _TYPES.keys() - db.access.named_types.keys()
+    words = set(re.findall(r"\w+", text.lower()))
+    return db.sql_dialect != TSQL and bool(words & unknown or _ONLY_TSQL.search(text))
 
 
 class _Code:
@@ -151,7 +158,7 @@ class Definition:
             rest[: ended.start()],
             list(rest[ended.start() :].split(r";|\bgo\b")),
         )
-        self._translates = db.sql_dialect != TSQL and (is_tsql or self._looks_foreign(text, lines))
+        self._translates = db.sql_dialect != TSQL and (is_tsql or is_foreign(db, text))
         self._has_key = re.search(r"\bprimary\s+key\b", code.mask, _FLAGS) is not None
         # Names of constraints must be unique in a schema, which the live table's would not allow.
         self._lines = [self._line(line.sub(_CONSTRAINT_NAME)) for line in lines]
@@ -171,11 +178,6 @@ class Definition:
     def as_declared(self, field: Field) -> Field:
         """A bit takes any number but zero as 1, also where its column here could hold more."""
         return replace(field, type=_TYPES["bit"]) if field.name in self._bits else field
-
-    def _looks_foreign(self, text: str, lines: list[_Code]) -> bool:
-        columns = filter(None, (_COLUMN.match(line.mask) for line in lines))
-        types = {column[2].lower() for column in columns} & _TYPES.keys()
-        return bool(types - self._db.access.named_types.keys() or _ONLY_TSQL.search(text))
 
     def _plain(self, code: _Code) -> str:
         """Anything but a column's name and type."""

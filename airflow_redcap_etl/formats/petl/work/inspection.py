@@ -10,27 +10,27 @@ from airflow_redcap_etl.formats.petl.leaves import Kettle
 from airflow_redcap_etl.formats.petl.steps import Context
 from airflow_redcap_etl.formats.petl.work.definitions import table_name
 from airflow_redcap_etl.formats.petl.work.kettle import launcher
-from airflow_redcap_etl.formats.petl.work.session import Session, open_session
+from airflow_redcap_etl.formats.petl.work.session import Session
 
 
 def status(context: Context, run: Run) -> Status:
-    with open_session(context, run) as session:
-        return session.turn.ledger.status()
+    session = Session(context, run)
+    return session.turn.ledger.status()
 
 
 def service_problems(
     context: Context, datasources: Sequence[Datasource], run: Run
 ) -> Iterator[Problem]:
-    with open_session(context, run) as session:
-        for datasource in datasources:
-            try:
-                yield from _missing_rights(session, datasource)
-            except ConfigError as error:
-                yield from error.problems
-            except EtlError as error:
-                # A run would start the container; a check changes nothing.
-                is_asleep = bool(datasource.container) and isinstance(error, TransientError)
-                yield Problem(str(error), file=datasource.written.file, is_warning=is_asleep)
+    session = Session(context, run)
+    for datasource in datasources:
+        try:
+            yield from _missing_rights(session, datasource)
+        except ConfigError as error:
+            yield from error.problems
+        except EtlError as error:
+            # A run would start the container; a check changes nothing.
+            is_asleep = bool(datasource.container) and isinstance(error, TransientError)
+            yield Problem(str(error), file=datasource.written.file, is_warning=is_asleep)
     for leaf in context.leaves:
         if isinstance(leaf, Kettle):
             try:

@@ -13,7 +13,7 @@ from airflow_redcap_etl.core.tree import matches, steps_in
 from airflow_redcap_etl.databases.lease import LEASE_SECONDS, Lease
 from airflow_redcap_etl.formats.petl.steps import Collapsed, Context, Leaf
 from airflow_redcap_etl.formats.petl.work import containers
-from airflow_redcap_etl.formats.petl.work.session import Session, open_session
+from airflow_redcap_etl.formats.petl.work.session import Session
 
 QUEUE_SECONDS = 300  # that the next task may wait for a worker before another job cuts in
 ASKED = "asked for"  # a mark: the globs that the run began with. No step's id has a space.
@@ -22,16 +22,16 @@ ASKED = "asked for"  # a mark: the globs that the run began with. No step's id h
 def start(context: Context, run: Run) -> Result:
     if run.options.dry_run:
         return {}
-    with open_session(context, run) as session:
-        home = _start_home(session)
-        with session.baton.held(QUEUE_SECONDS):
-            session.turn.begin(Window(None, utc_now()))
-            with session.turn.working() as session.lease:
-                _keep_until_finish(session, home)
-                with session.turn.db.transaction() as connection:
-                    session.lease.record(connection, reason=_reason(run))
-                    if run.options.only or not run.options.resume:
-                        session.mark(connection, ASKED, run.options.only)
+    session = Session(context, run)
+    home = _start_home(session)
+    with session.baton.held(QUEUE_SECONDS):
+        session.turn.begin(Window(None, utc_now()))
+        with session.turn.working() as session.lease:
+            _keep_until_finish(session, home)
+            with session.turn.db.transaction() as connection:
+                session.lease.record(connection, reason=_reason(run))
+                if run.options.only or not run.options.resume:
+                    session.mark(connection, ASKED, run.options.only)
     return {}
 
 
@@ -62,33 +62,33 @@ def _working(session: Session, step: Step) -> Iterator[Lease]:
     lease = Lease.of_run(session.turn.ledger, session.run.id)
     # No final step may follow one cleared task of a finished run.
     linger = QUEUE_SECONDS if lease and lease.outcome == "running" else LEASE_SECONDS
-    with session.baton.held(linger + delay), session.turn.working() as session.lease:
-        _keep_until_finish(session, home)
-        yield session.lease
+    with session.baton.held(linger + delay):
+        if lease is None and session.is_recorded_locally:  # its earlier tasks ran elsewhere
+            session.turn.begin(Window(None, utc_now()))
+        with session.turn.working() as session.lease:
+            _keep_until_finish(session, home)
+            yield session.lease
 
 
 def run_leaf(leaf: Leaf, run: Run) -> Result:
-    with open_session(leaf.context, run, leaf.id) as session:
-        session.secrets = [
-            *leaf.configuration.parameters.secrets(),
-            *leaf.context.application.secrets(),
-        ]
-        if run.options.dry_run:
-            return _perform(leaf, session)
-        with _working(session, leaf) as lease:
+    session = Session(leaf.context, run, leaf.id)
+    session.secrets = leaf.configuration.parameters.secrets(leaf.context.application.secrets())
+    if run.options.dry_run:
+        return _perform(leaf, session)
+    with _working(session, leaf) as lease:
+        with lease.transaction() as connection:
+            marks = session.marks(connection, leaf.id, ASKED)
+            if not run.options.resume:
+                session.unmark(connection, leaf.id)
+        if run.options.resume and leaf.id in marks:
+            return dict(marks[leaf.id])
+        if run.options.resume and marks.get(ASKED) and not matches(leaf.id, marks[ASKED]):
+            return {}
+        with containers.running(session, leaf):
+            result = _perform(leaf, session)
             with lease.transaction() as connection:
-                marks = session.marks(connection, leaf.id, ASKED)
-                if not run.options.resume:
-                    session.unmark(connection, leaf.id)
-            if run.options.resume and leaf.id in marks:
-                return dict(marks[leaf.id])
-            if run.options.resume and marks.get(ASKED) and not matches(leaf.id, marks[ASKED]):
-                return {}
-            with containers.running(session, leaf):
-                result = _perform(leaf, session)
-                with lease.transaction() as connection:
-                    session.mark(connection, leaf.id, result)
-            return result
+                session.mark(connection, leaf.id, result)
+        return result
 
 
 def _perform(leaf: Leaf, session: Session) -> Result:
@@ -104,10 +104,10 @@ def _perform(leaf: Leaf, session: Session) -> Result:
 def forget(leaf: Leaf, run: Run) -> None:
     if run.options.dry_run:
         return
-    with open_session(leaf.context, run) as session:
-        session.lease = Lease.of_run(session.turn.ledger, run.id)
-        with session.turn.db.transaction() as connection:
-            session.unmark(connection, leaf.id)
+    session = Session(leaf.context, run)
+    session.lease = Lease.of_run(session.turn.ledger, run.id)
+    with session.turn.db.transaction() as connection:
+        session.unmark(connection, leaf.id)
 
 
 def run_collapsed(step: Collapsed, run: Run) -> Result:
@@ -123,7 +123,8 @@ def run_collapsed(step: Collapsed, run: Run) -> Result:
     if run.options.dry_run:
         run_tree(step.group, run, run_step)
         return {"rows": _total(results.values())}
-    with open_session(step.context, run) as session, _working(session, step) as lease:
+    session = Session(step.context, run)
+    with _working(session, step) as lease:
         with lease.transaction() as connection:
             if not run.options.resume and session.marks(connection, step.id):
                 for each in (step, *leaves):  # cleared after it had succeeded
@@ -145,8 +146,7 @@ def finish(context: Context, run: Run) -> Result:
     if run.options.dry_run:
         return {"rows": _total(run.results.values()), "rejects": 0}
     try:
-        with open_session(context, run) as session:
-            return _close(session)
+        return _close(Session(context, run))
     except EtlError:
         if run.failed:  # that database may be why, which has been said
             return {}

@@ -1,6 +1,6 @@
 """``sql-execution`` jobs."""
 
-from airflow_redcap_etl.databases.base import Database
+from airflow_redcap_etl.formats.petl.config.datasources import Datasource
 from airflow_redcap_etl.formats.petl.config.sections import JobFile
 from airflow_redcap_etl.formats.petl.leaves import SqlExecution
 from airflow_redcap_etl.formats.petl.splitter import split
@@ -14,11 +14,15 @@ def run_scripts(job: SqlExecution, session: Session) -> None:
         if options.dry_run and not options.commit:
             session.say(f"Would run {file.name}:\n{text}")
         else:
-            _run_script(session.open(job.target), file, text, job.delimiter, session)
+            run_script(session, job.target, file, text, job.delimiter)
             session.say(f"Ran {file.name}.")
 
 
-def _run_script(db: Database, file: JobFile, text: str, delimiter: str, session: Session) -> None:
+def run_script(
+    session: Session, datasource: Datasource, file: JobFile, text: str, delimiter: str = ""
+) -> None:
+    """On a connection of its own, which commits each statement."""
+    db = session.open(datasource)
     db.create()
     with db.script_session() as cursor:
         statements = split(text, delimiter, db.sql_dialect) if delimiter else [(text, None)]

@@ -2,8 +2,6 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -30,7 +28,11 @@ _OPENING = threading.Lock()  # Airflow's look-up of a connection is not made for
 class Session:
     def __init__(self, context: Context, run: Run, step_id: str = "") -> None:
         self.context = context
-        self.run = run
+        with _OPENING:  # a pool of connections for each branch that runs beside others
+            own = run.resources.once(
+                threading.get_ident(), lambda: run.resources.enter_context(Resources())
+            )
+        self.run = replace(run, resources=own)
         self.step_id = step_id
         self.secrets: list[str] = []
         self.lease: Lease | None = None
@@ -57,6 +59,10 @@ class Session:
     @cached_property
     def _local(self) -> Turn:
         return self._turn_in(Address(kind="sqlite", database=str(self.state_folder / "runs.db")))
+
+    @property
+    def is_recorded_locally(self) -> bool:
+        return self.turn is self._local
 
     @cached_property
     def baton(self) -> Baton:
@@ -102,10 +108,3 @@ class Session:
         if self.lease and db is self.turn.db:
             self.mark(connection, self.step_id, {"rows": rows})
             self.lease.renew(connection)
-
-
-@contextmanager
-def open_session(context: Context, run: Run, step_id: str = "") -> Iterator[Session]:
-    """Its connections are its own, as steps may run side by side and containers stop after them."""
-    with Resources() as resources:
-        yield Session(context, replace(run, resources=resources), step_id)
