@@ -25,7 +25,7 @@ PERSON = TableInfo(
     (
         Field("id", integer(32), is_auto=True),
         Field("code", DataType("text", 10), nullable=False),
-        Field('Odd `"%', DataType("decimal", 6, 2)),
+        Field('odd `"%', DataType("decimal", 6, 2)),
     ),
     primary_key=("id",),
     unique_keys=(("code", "id"),),

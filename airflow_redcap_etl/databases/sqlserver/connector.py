@@ -34,10 +34,9 @@ _ENVIRONMENT = threading.Lock()
 def number_and_text(error: BaseException | None) -> tuple[int, str]:
     given: tuple[Any, ...] = error.args if error else ()
     given = given[0] if given and isinstance(given[0], tuple) else given
-    number, text, *_ = (*given, 0, "")
-    if not isinstance(number, int):
+    if len(given) < 2 or not isinstance(number := given[0], int):
         return 0, ""
-    text = text.decode(errors="replace") if isinstance(text, bytes) else str(text)
+    text = given[1].decode(errors="replace") if isinstance(given[1], bytes) else str(given[1])
     own_words = re.split(r"DB-Lib error message \d+, severity \d+:\n", text)
     return number, next(filter(None, own_words), "").strip().partition("\n")[0]
 
