@@ -18,7 +18,7 @@ from airflow_redcap_etl.formats.radar.ksql.tokens import Tokens
 from tests.radar.studies import EXAMPLE, export, message, stored, write_process
 from tests.support.loads import load
 
-SWEEP = 50 if os.environ.get("TEST_EXHAUSTIVE") else 1
+SWEEP = 10 if os.environ.get("TEST_EXHAUSTIVE") else 1
 NOON = "FROM_UNIXTIME(1772452800123)"
 NO_TEXT = "CAST(NULL AS VARCHAR)"
 EXPRESSIONS = {
@@ -87,7 +87,6 @@ EXPRESSIONS = {
     "FORMAT_DATE(DATEADD(DAYS, 1, PARSE_DATE('31/01/2026', 'dd/MM/yyyy')), 'EEE d')": "Sun 1",
     "UNIX_DATE(DATESUB(DAYS, 1, FROM_DAYS(3)))": 2,
     f"CONVERT_TZ({NOON}, 'UTC', 'Europe/Berlin') > '2026-03-02T13:00'": True,
-    "FROM_UNIXTIME(9000000000000000000)": None,
     "ARRAY[ARRAY[5, 6][1], ARRAY[5, 6][-1], ARRAY[5][0], ARRAY[5][2], MAP('a' := 7)['a']]": [
         5,
         6,

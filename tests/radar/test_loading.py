@@ -114,6 +114,14 @@ def test_rows_that_an_old_table_cannot_hold_are_set_aside(postgres, tmp_path):
         ]
 
 
+def test_a_time_beyond_any_calendar_is_set_aside(database, tmp_path):
+    times = (NOON, NOON * 1000, -1e300)
+    export(tmp_path, RESPONSES, *(response(n, time=time) for n, time in enumerate(times)))
+    load(write_process(tmp_path, database))
+    assert numbers(database) == [0]
+    assert [field for _, field, _ in rejects(database)] == ["OBSERVATION_TIME"] * 2
+
+
 def test_a_table_of_another_shape_stops_the_run(sqlite, tmp_path):
     columns = SINK_COLUMNS.format(text="text", time="timestamp").replace("TOPIC_NAME", "TOPIC")
     sqlite.execute(f"CREATE TABLE observation ({columns})")

@@ -151,19 +151,18 @@ def test_the_example_runs_with_no_server(tmp_path):
 
 
 def test_a_json_topic_and_a_column_of_ones_own(kafka, postgres, tmp_path):
-    config = write_process(
-        tmp_path, postgres, source=kafka.settings["source"], queries=["own.ksql"]
-    )
+    config = write_process(tmp_path, postgres, source=kafka.settings["source"])
     (config / "own.ksql").write_text("""
         CREATE STREAM observations (subject STRING KEY, observation_time TIMESTAMP, place BIGINT)
             WITH (kafka_topic = 'out');
         CREATE STREAM steps (who STRING KEY, at TIMESTAMP)
             WITH (kafka_topic = 'steps', key_format = 'kafka', value_format = 'json');
-        INSERT INTO observations SELECT who subject, at observation_time, ROWOFFSET place FROM steps;
+        INSERT INTO observations
+            SELECT who subject, at observation_time, ROWOFFSET place FROM steps;
     """)
     kafka.send("steps", (b"u1", b'{"AT": 1500}'), (b"u2", b'{"at": null}'))
     for full in (False, True):
-        load(config, full=full)
+        load(config, full=full, settings={"queries": "own.ksql"})
         rows = stored(postgres, "SUBJECT", "OBSERVATION_TIME", "PLACE")
         assert rows == {("u1", "1970-01-01 00:00:01.500", 0): 1, ("u2", None, 1): 1}
 

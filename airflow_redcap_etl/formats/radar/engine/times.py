@@ -8,7 +8,7 @@ import polars as pl
 
 from airflow_redcap_etl.core.values import time_zone
 from airflow_redcap_etl.formats.radar.engine.signatures import Function
-from airflow_redcap_etl.formats.radar.engine.types import TIMESTAMP, MisuseError, only_where
+from airflow_redcap_etl.formats.radar.engine.types import TIMESTAMP, MisuseError
 
 _UNIT_MILLISECONDS = {
     "MILLISECOND": 1,
@@ -41,9 +41,8 @@ def _strftime(pattern: str, is_for_parsing: bool = False) -> str:
 
 
 def from_milliseconds(count: pl.Series) -> pl.Series:
-    """NULL for a time that no database could hold."""
-    count = count.cast(pl.Int64)
-    return only_where(count.is_between(_FIRST, _LAST), count).cast(TIMESTAMP)
+    """A time that no database could hold stops just out of range, to be rejected on writing."""
+    return count.cast(pl.Int64).clip(_FIRST - 1, _LAST + 1).cast(TIMESTAMP)
 
 
 def _milliseconds(moment: pl.Series) -> pl.Series:

@@ -104,7 +104,7 @@ class Additions:
         return is_missing.scatter(refused, False)
 
     def _reject(self, row: int, column: str, reason: str) -> None:
-        values = self._rows.row(row, named=True)
+        values = self._rows[row].cast({pl.Datetime: pl.String}).row(0, named=True)
         self._chunk.reject(values[MESSAGE], column, reason, {n: values[n] for n in self._declared})
 
     def _alike(self, connection: sa.Connection) -> Iterator[pl.DataFrame]:

@@ -50,7 +50,8 @@ def csv_records(
 
 @lru_cache(256)
 def _readers(header: tuple[str, ...], streams: tuple[Stream, ...]) -> tuple[Reader, Reader]:
-    halves = _by_first_name({name: column for column, name in enumerate(header) if name})
+    named = {name: column for column, name in enumerate(header) if name}
+    halves = defaultdict(dict, {half.lower(): c for half, c in _by_first_name(named).items()})
     if header and not halves["value"]:
         raise UnreadableError("the first line is not comma-separated key.* and value.* names")
     if len(set(filter(None, header))) < sum(map(bool, header)):
