@@ -46,22 +46,24 @@ class Merge:
 
     def _round(self, kind: str) -> tuple:
         bench = self.bench
-        with bench.fresh(kind) as first, bench.fresh(kind) as second, bench.folder() as folder:
-            with bench.fresh(kind) as third:
-                # PostgreSQL cannot select from another database, so there it is a schema.
-                source, prefix = (
-                    (first, "src.") if first.kind != "mysql" else (third, f"{third.name}.")
-                )
-                self._seed(source, prefix)
-                for destination in (first, second):
-                    create(destination, *TABLES)
-                if self.half_is_there:
-                    self._load_half(source, prefix, first, second, folder)
-                statements = self._copy(prefix, "1 = 1")
-                peer = measure(sys.executable, "-c", PEER, first.url, *statements)
-                ours = self._merge(folder / "all.json", source, second, "")
-                expected, found = first.rows(DIGEST), second.rows(DIGEST)
-                return peer, ours, "" if expected == found else f"{expected} != {found}"
+        with (
+            bench.fresh(kind) as first,
+            bench.fresh(kind) as second,
+            bench.fresh(kind) as third,
+            bench.folder() as folder,
+        ):
+            # PostgreSQL cannot select from another database, so there it is a schema.
+            source, prefix = (first, "src.") if first.kind != "mysql" else (third, f"{third.name}.")
+            self._seed(source, prefix)
+            for destination in (first, second):
+                create(destination, *TABLES)
+            if self.half_is_there:
+                self._load_half(source, prefix, first, second, folder)
+            statements = self._copy(prefix, "1 = 1")
+            peer = measure(sys.executable, "-c", PEER, first.url, *statements)
+            ours = self._merge(folder / "all.json", source, second, "")
+            expected, found = first.rows(DIGEST), second.rows(DIGEST)
+            return peer, ours, "" if expected == found else f"{expected} != {found}"
 
     def _seed(self, source: Database, prefix: str) -> None:
         people, numbers = self.bench.scaled(PEOPLE), NUMBERS[source.kind]

@@ -12,7 +12,18 @@ from airflow_redcap_etl.formats.epts import register
 from airflow_redcap_etl.formats.epts.plan.lookup import Lookup
 from airflow_redcap_etl.formats.epts.plan.sides import Side
 from airflow_redcap_etl.formats.epts.plan.sql import bind
-from tests.epts.helpers import PEOPLE, TRANSFORMERS, create, failure, item, problems, run, write
+from tests.epts.helpers import (
+    PEOPLE,
+    TRANSFORMERS,
+    create,
+    failure,
+    item,
+    problems,
+    rejects,
+    run,
+    write,
+)
+from tests.support.databases import Database
 
 ROWS = {
     "person": [(1, "a", "Ann O'Neil", None), (2, "b", " (Bo), @id ", None), (3, "c", None, None)],
@@ -233,6 +244,8 @@ def test_python_functions_stand_in_for_java_classes(sqlite, tmp_path):
     assert run(config) == {"out": {"read": 3, "inserted": 2, "rejected": 1}}
     assert (tmp_path / "data/site/out.csv").read_text() == "a,b\nn2,a\nn4,b\n"
     assert finalized == ["site"]
+    state = Database(str(tmp_path / "process_status/state.db"))
+    assert rejects(state) == [("out", "3", "", None, "left out by a custom class")]
     named = {"classes": {"my.Row": "operator:truediv"}}
     assert failure(config, full=True, settings=named) == "The function for my.Row raised TypeError."
 

@@ -126,7 +126,8 @@ def compile_process(path: Path, process_id: str, settings: EptsSettings) -> Epts
 
 def _split_overrides(overrides: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """A file's own, and those of its child."""
-    own, inherited = {}, {}
+    own: dict[str, Any] = {}
+    inherited: dict[str, Any] = {}
     for key, value in overrides.items():
         first, _, rest = key.partition(".")
         if first != CHILD or not (rest or isinstance(value, Mapping)):

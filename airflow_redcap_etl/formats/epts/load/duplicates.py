@@ -2,6 +2,7 @@
 
 from functools import reduce
 from operator import and_, or_
+from typing import Any
 
 import polars as pl
 
@@ -93,7 +94,8 @@ def _wins(
         )
         return reduce(or_, passed, nobody)
     # Several rows may contend for one, and each must beat the winner before it.
-    count, winners, holding = len(winner.dates), [], {}
+    count, winners = len(winner.dates), []
+    holding: dict[str, list[Any]] = {}
     for index, key, *times in dates.filter(contends.gather(dates["index"])).iter_rows():
         incoming, existing = times[:count], holding.get(key) or times[count:]
         pairs = zip(incoming, existing, strict=True)

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 import polars as pl
 import sqlalchemy as sa
 
-from airflow_redcap_etl.databases.bookkeeping import REJECTS, ExactText, own_table
+from airflow_redcap_etl.databases.bookkeeping import ExactText, own_table
 from airflow_redcap_etl.databases.rows import fetch
 from airflow_redcap_etl.databases.schema import TableName
 from airflow_redcap_etl.formats.epts.job import Pass
+from airflow_redcap_etl.formats.epts.load.rejects import Rejects
 from airflow_redcap_etl.formats.epts.load.tally import REJECTED
 from airflow_redcap_etl.formats.epts.plan import keys
 from airflow_redcap_etl.formats.epts.plan.extraction import among
@@ -70,7 +71,7 @@ class History:
         if of.operation.do_not_write_operation_history:
             self.name = UNWANTED
         self.sql_name = self.db.quote(self.name)
-        self._earlier_rejects: dict[TableRoute, pl.Series] = {}
+        self.rejects = Rejects(self.db, self.job.id)
 
     def create(self, connection: sa.Connection) -> None:
         if self.db.access.fields(connection, self.name):
@@ -143,31 +144,8 @@ class History:
             outcome=OUTCOME,
         )
         self.db.access.write(connection, self.name, entries)
-        self._record_rejects(connection, route, rows)
-
-    def _record_rejects(
-        self, connection: sa.Connection, route: TableRoute, rows: pl.DataFrame
-    ) -> None:
-        """A reject stays until its row is read again."""
-        source = route.number % 2**31
-        mine = (REJECTS.c.process == self.job.id) & (REJECTS.c.source == source)
-        if route not in self._earlier_rejects:
-            ids = connection.scalars(sa.select(REJECTS.c.record_id).where(mine)).all()
-            self._earlier_rejects[route] = pl.Series(ids, dtype=pl.String)
-        rows = rows.with_columns(pl.col(ID).str.head(255))
-        stale = rows.select(ID).filter(pl.col(ID).is_in(self._earlier_rejects[route].implode()))
-        for some in stale.iter_slices(10_000):
-            connection.execute(
-                REJECTS.delete().where(mine, REJECTS.c.record_id.in_(list(some[ID])))
-            )
-        if (rejects := rows.filter(pl.col(OUTCOME) == REJECTED)).height:
-            rejects = rejects.select(
-                process=pl.lit(self.job.id),
-                source=pl.lit(source),
-                table_name=pl.lit(str(route.name)),
-                record_id=ID,
-                field_name=pl.col(keys.FIELD).fill_null("").str.head(255),
-                value=keys.VALUE,
-                reason=keys.REASON,
-            )
-            self.db.access.write(connection, REJECTS.name, rejects)
+        self.rejects.record(
+            connection,
+            route,
+            rows.with_columns(pl.when(pl.col(OUTCOME) == REJECTED).then(keys.REASON)),
+        )

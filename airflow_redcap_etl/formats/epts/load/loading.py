@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from airflow_redcap_etl.core.background import one_ahead
+from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.core.run import Result
 from airflow_redcap_etl.formats.epts.job import Pass
 from airflow_redcap_etl.formats.epts.load.history import History
@@ -19,6 +20,7 @@ from airflow_redcap_etl.formats.epts.load.ranges import (
     last_key,
     ranges_of,
 )
+from airflow_redcap_etl.formats.epts.load.rejects import Rejects
 from airflow_redcap_etl.formats.epts.load.session import Session
 from airflow_redcap_etl.formats.epts.plan.keys import digest
 from airflow_redcap_etl.formats.epts.plan.routes import FileRoute, Unit
@@ -36,6 +38,8 @@ def load_batch(session: Session, of: Pass, group: str) -> Result:
     units = {unit.name: unit for unit in session.plan(of).units}
     read = 0
     for name, number in batches[session.run.batch or 0]:
+        if name not in units:
+            raise EtlError("The items have changed since this run began.", "Start a new run.")
         read += Loader(session, of, units[name]).load_range(number)
     return {"read": read}
 
@@ -65,6 +69,7 @@ class Loader:
         self.operation, self.extraction = of.operation, unit.extraction
         self.checkpoints = session.checkpoints
         self.history = History(session, of) if unit.table_routes else None
+        self.rejects = Rejects(session.turn.db, session.job.id)
 
     def load_range(self, number: int) -> int:
         """Gives the number of rows read."""
@@ -118,9 +123,9 @@ class Loader:
 
     def _commit(self, number: int, height: int, mapped: list[pl.DataFrame]) -> None:
         rows = dict(zip(self.unit.routes, mapped, strict=True))
-        for route in self.unit.routes:
-            if isinstance(route, FileRoute):
-                write_part(self.session, route, number, rows[route])
+        files = [route for route in self.unit.routes if isinstance(route, FileRoute)]
+        for route in files:
+            write_part(self.session, route, number, rows[route])
         name, unplaceable = f"read {self.unit.name}", Unplaceable()
         while True:
             try:
@@ -131,6 +136,8 @@ class Loader:
                         assert self.history
                         merge = Merge(connection, self.history, unplaceable)
                         merge.load(table_route, rows[table_route])
+                    for route in files:
+                        self.rejects.record(connection, route, rows[route])
                     self.checkpoints.add(connection, name, height, number)
                 return
             except Redo:

@@ -80,7 +80,8 @@ class Session:
 
     @property
     def turn(self) -> Turn:
-        return Turn(self._home(), self.job.id, self.run, self.destination and self.destination.db)
+        opened = self.destination.db if self.destination else None
+        return Turn(self._home(), self.job.id, self.run, opened)
 
     def _home(self) -> Address:
         """Where runs are recorded: the destination, or else a file beside the output."""

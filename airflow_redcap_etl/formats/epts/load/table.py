@@ -128,7 +128,9 @@ class LiveTable:
         self._write(self.table, rows.head(-1))
 
     def _clause(self, name: TableName, columns: Sequence[str]) -> sa.TableClause:
-        quoted = (sa.column(sa.quoted_name(column, True)) for column in columns)
+        quoted: Iterator[sa.ColumnClause[object]] = (
+            sa.column(sa.quoted_name(c, True)) for c in columns
+        )
         return sa.table(sa.quoted_name(name.name, True), *quoted, schema=name.schema or None)
 
     def overwrite(self, rows: pl.DataFrame) -> None:

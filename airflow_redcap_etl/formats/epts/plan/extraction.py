@@ -172,7 +172,8 @@ class Extraction:
 
     def _add_table(self, conf: model.Joined) -> None:
         db, table = self.side.db, self.scope.source_table(conf)
-        joins, bound, equalities = Joins(self.scope, conf, table), {}, []
+        joins, equalities = Joins(self.scope, conf, table), []
+        bound: dict[str, str] = {}
         for own, other in join_pairs(self.scope, conf, table, self.table):
             name = f"_etl_{len(bound)}"
             bound[name] = next(c for c in self.main.columns if c.field.name == other).use()
@@ -219,9 +220,11 @@ class Extraction:
             return self.side.fields_of(f"{lookup.for_row(row)} LIMIT 1")[1:]
         sql = lookup.template.render(dict.fromkeys(lookup.template.names, "any_name"))
         try:
-            query = sqlglot.parse_one(sql, self.side.db.sql_dialect, into=sqlglot.exp.Select)
+            query = sqlglot.parse_one(sql, self.side.db.sql_dialect)
         except sqlglot.errors.SqlglotError:
-            raise EtlError("The item has no row to try this query with.") from None
+            query = None
+        if not isinstance(query, sqlglot.exp.Query):
+            raise EtlError("The item has no row to try this query with.")
         return [Field(name, TYPES["string"]) for name in query.named_selects]
 
     def _add_object(self, conf: model.ObjectSource) -> None:

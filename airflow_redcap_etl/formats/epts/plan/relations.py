@@ -99,7 +99,9 @@ def _adjusted(
 def source_reference(route: TableRoute, relation: Relation) -> tuple[TableInfo, Key] | None:
     """The source table that the values point into, by its foreign key or else by name."""
     side, feeds = route.scope.source, [route.mapping.feeds[name] for name in relation.columns]
-    choices = [(route.extraction.table.name._replace(name=relation.parent.name.name), ())]
+    choices: list[tuple[TableName, Sequence[str]]] = [
+        (route.extraction.table.name._replace(name=relation.parent.name.name), ())
+    ]
     if taken := [feed.column for feed in feeds if feed.column]:
         names = tuple(each.field.name for each in taken)
         owner = (

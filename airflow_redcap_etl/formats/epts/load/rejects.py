@@ -1,0 +1,42 @@
+"""Rows that could not be placed. Each stays on record until its row is read again."""
+
+import polars as pl
+import sqlalchemy as sa
+
+from airflow_redcap_etl.databases.base import Database
+from airflow_redcap_etl.databases.bookkeeping import REJECTS
+from airflow_redcap_etl.formats.epts.plan.keys import FIELD, ID, REASON, VALUE
+from airflow_redcap_etl.formats.epts.plan.routes import Route
+
+NAME_LENGTH = 255
+IDS_AT_ONCE = 10_000
+
+
+class Rejects:
+    def __init__(self, db: Database, process: str) -> None:
+        self.db, self.process = db, process
+        self._earlier: dict[Route, pl.Series] = {}
+
+    def record(self, connection: sa.Connection, route: Route, rows: pl.DataFrame) -> None:
+        """Takes all the rows that were read; those with a reason are the rejects."""
+        source = route.number % 2**31
+        mine = (REJECTS.c.process == self.process) & (REJECTS.c.source == source)
+        if route not in self._earlier:
+            ids = connection.scalars(sa.select(REJECTS.c.record_id).where(mine)).all()
+            self._earlier[route] = pl.Series(ids, dtype=pl.String)
+        rows = rows.with_columns(pl.col(ID).str.head(NAME_LENGTH))
+        stale = rows.select(ID).filter(pl.col(ID).is_in(self._earlier[route].implode()))
+        for some in stale.iter_slices(IDS_AT_ONCE):
+            same = REJECTS.c.record_id.in_(list(some[ID]))
+            connection.execute(REJECTS.delete().where(mine, same))
+        if (rows := rows.filter(pl.col(REASON).is_not_null())).height:
+            rejects = rows.select(
+                process=pl.lit(self.process),
+                source=pl.lit(source),
+                table_name=pl.lit(str(route.name)),
+                record_id=ID,
+                field_name=pl.col(FIELD).fill_null("").str.head(NAME_LENGTH),
+                value=VALUE,
+                reason=REASON,
+            )
+            self.db.access.write(connection, REJECTS.name, rejects)
