@@ -115,6 +115,8 @@ class _Reader:
             return self.map(node)
         if isinstance(node, yaml.SequenceNode):
             return [self._value(item) for item in node.value]
+        if "\0" in node.value:
+            self._refuse(node, "In double quotes, \\0 is a NUL character.", "Use single quotes.")
         return None if node.tag.endswith(":null") else node.value
 
     def _refuse(self, node: yaml.Node, cause: str, fix: str) -> None:

@@ -107,7 +107,7 @@ def plan(config: ConfigPath, as_json: AsJson = False, assignments: Assignments =
     from rich.tree import Tree
 
     groups: dict[tuple[str, ...], Tree] = {(): Tree(Text(f"{process.id} ({process.format})"))}
-    for step in process.steps:
+    for previous, step in zip((None, *process.steps), process.steps, strict=False):
         *names, name = step.id.split(".")
         group: tuple[str, ...] = ()
         for part in names:
@@ -115,7 +115,7 @@ def plan(config: ConfigPath, as_json: AsJson = False, assignments: Assignments =
             if group not in groups:
                 groups[group] = groups[parent].add(Text(part))
         label = Text(name + ("[batch]" if isinstance(step, MappedStep) else ""))
-        if step.after:
+        if step.after and not (process.tree and previous and step.after == (previous.id,)):
             label.append(f"  after {', '.join(step.after)}", style="dim")
         groups[group].add(label)
     Console().print(groups[()])

@@ -130,6 +130,7 @@ def test_keys_without_effect_are_warned_of(tree):
         ("type: job-pipeline\njobs: []", "bad.yml:2: jobs: There is no such key"),
         ("type: sql-executon", "Did you mean 'sql-execution'?"),
         ("type: azure-file-data-import", "azure-file-data-import are not supported"),
+        ('path: "jobs\\01.yml"', "is a NUL character"),
         ("description: nothing", "type: This is missing"),
         (pipeline("a.yml"), "jobs: An entry is not a map"),
         ({"path": "job.yml"}, "The templates form a cycle"),
@@ -158,10 +159,12 @@ def test_bad_jobs_hide_no_others(tree):
     tree.job(sql_job("a", schedule=NIGHTLY), "good")
     tree.job(sql_job("a", schedule={"cron": "0 22 * * *"}), "unix")
     tree.job("type: [", "torn")
+    tree.job("type: sql-executon", "typo")
+    tree.write("compose.yml", "type: something else")
     found = discover(tree.folder)
     assert [process.id for process in found.processes] == ["good"]
-    assert [path.stem for path in found.broken] == ["torn", "unix"]
-    assert "cron: A Quartz cron has 6 or 7 fields" in str(list(found.broken.values())[1])
+    assert [path.stem for path in found.broken] == ["torn", "typo", "unix"]
+    assert "cron: A Quartz cron has 6 or 7 fields" in str(list(found.broken.values())[-1])
 
 
 def test_a_tree_that_multiplies_is_refused(tree, monkeypatch):

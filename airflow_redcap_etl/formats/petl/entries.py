@@ -5,7 +5,7 @@ from pathlib import Path
 
 from airflow_redcap_etl.core.errors import ConfigError
 from airflow_redcap_etl.files import read_text
-from airflow_redcap_etl.formats.petl.config.application import Application, find_application
+from airflow_redcap_etl.formats.petl.config.application import Application
 from airflow_redcap_etl.formats.petl.config.variables import REFERENCE
 from airflow_redcap_etl.formats.petl.expansion import AZURE, ITERATING, PIPELINE
 from airflow_redcap_etl.formats.petl.leaves import LEAF_TYPES
@@ -24,11 +24,17 @@ def is_job(path: Path) -> bool:
     try:
         text = read_text(path)
     except ConfigError:
-        try:
-            return path.is_file() and path.is_relative_to(Application(path).job_dir)
-        except (ConfigError, OSError):
-            return False
-    return bool(_KNOWN_TYPE.search(text) or (_JOB_KEY.search(text) and find_application(path)))
+        return _is_among_jobs(path)
+    return bool(_KNOWN_TYPE.search(text) or (_JOB_KEY.search(text) and _is_among_jobs(path)))
+
+
+def _is_among_jobs(path: Path) -> bool:
+    try:
+        application = Application(path)
+        is_datasource = path.parent == application.datasource_dir != application.job_dir
+        return path.is_file() and path.is_relative_to(application.job_dir) and not is_datasource
+    except (ConfigError, OSError):
+        return False
 
 
 def is_entry(path: Path, settings: PetlSettings) -> bool:
@@ -43,4 +49,5 @@ def is_entry(path: Path, settings: PetlSettings) -> bool:
         if REFERENCE.search(str(written.get("path"))) and "schedule" not in written:
             return False  # a template, which only its caller's parameters complete
         raise
-    return library.cron(job) is not None
+    # One of an unknown type is compiled too, so that it is reported.
+    return library.cron(job) is not None or job.type not in _TYPES

@@ -7,6 +7,7 @@ from datetime import datetime
 import sqlalchemy as sa
 import sqlglot
 from sqlglot import exp
+from sqlglot.errors import SqlglotError
 
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.databases.base import Database
@@ -83,9 +84,10 @@ def _portable(sql: str, dialect: str) -> str:
         return sql
     try:
         delete = sqlglot.parse_one(sql, read=TSQL)
-    except sqlglot.ParseError:
+    except SqlglotError:
         return sql  # the server will say what is wrong
-    table = delete.this
+    if not isinstance(table := delete.this, exp.Table) or not delete.args.get("tables"):
+        return sql
     joins = table.args.pop("joins", None) or []
     is_first = delete.args["tables"][0].name.lower() == table.alias_or_name.lower()
     if not is_first or any(join.side or join.args.get("using") for join in joins):
