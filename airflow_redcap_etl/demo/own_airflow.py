@@ -21,6 +21,8 @@ _SERVICES = (["api-server"], ["dag-processor"], ["scheduler", "--skip-serve-logs
 # Ends a service's whole process group once its input closes, as it does however the demo ends.
 _KEEPER = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-'
 _PATIENCE_SECONDS = 600
+# On a busy machine, SQLite's own five seconds of waiting for a lock are too few.
+CONNECT_ARGS = {"timeout": 60}
 
 
 class AirflowError(Exception):
@@ -47,8 +49,10 @@ class Airflow:
             "core__parallelism": 3,
             "core__simple_auth_manager_users": f"{USER}:admin",
             "core__test_connection": "Enabled",
+            "database__sql_alchemy_connect_args": f"{__name__}.CONNECT_ARGS",
             "logging__colored_console_log": False,
             "scheduler__scheduler_idle_sleep_time": 0.3,
+            "workers__execution_api_timeout": 90,
         }
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("AIRFLOW")}
         self._environment = inherited | {

@@ -42,9 +42,8 @@ def show_ui(console: Console, workspace: Workspace, project: Project) -> None:
 def _history(airflow: Airflow, project: Project) -> Iterator[tuple[str, str, str]]:
     airflow.wait_until(lambda: airflow.api("GET", f"/dags/{DAG_ID}"), "reading the configs")
     dags = airflow.api("GET", "/dags")["dags"]
-    runs = {dag["dag_id"]: _first_run(airflow, dag) for dag in dags}
-    for dag_id, run in runs.items():
-        yield dag_id, "its first load", _outcome(airflow, run)
+    for dag in sorted(dags, key=lambda dag: dag["dag_id"] != DAG_ID):
+        yield dag["dag_id"], "its first load", _outcome(airflow, _first_run(airflow, dag))
     for occasion in _life_of(project):
         yield DAG_ID, occasion, _outcome(airflow, _trigger(airflow, DAG_ID))
 
