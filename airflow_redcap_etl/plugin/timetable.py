@@ -19,7 +19,7 @@ class QuartzTimetable(Timetable):
     def __init__(self, cron: str, timezone: str = "UTC") -> None:
         self.cron = cron
         self.timezone = timezone
-        self.description = f"Quartz cron, in {timezone}"
+        self.description = f"{cron} (Quartz), in {timezone}"
         self._ticks = Quartz(cron)
 
     @property
