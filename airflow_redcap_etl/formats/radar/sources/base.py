@@ -11,7 +11,7 @@ from msgspec import Struct
 from airflow_redcap_etl.formats.radar.ksql.script import Stream
 
 # What is decoded at once. An Avro byte stands for several of JSON's.
-PIECE_BYTES = 6 << 20
+PIECE_BYTES = 10 << 20
 PIECE_MESSAGES = 20_000
 # How far a message's own time may be from its observations', for a backfill to find it.
 BACKFILL_SLACK = timedelta(days=1)
