@@ -87,6 +87,7 @@ def test_older_spellings(tmp_path):
         ("\tprocessType", "// note\nprocessType", "Comments are not allowed"),
         ('"."', '"C:\\sync"', "write a backslash as"),
         ('"."', '"${NOT_SET_ANYWHERE}"', "${NOT_SET_ANYWHERE} is not in the environment"),
+        ('"t"', '"t\\u0000"', "6: This string holds a NUL."),
         ('"."', "[" * 5000, "nests over 32 levels"),
         ("'@no'", "@no", "extraConditionForExtract: @no has no value."),
         ("mysql://db/a", "oracle:thin:@db", "srcConnInfo.connectionURI: "),

@@ -122,5 +122,9 @@ class _Parser:
             cause = "This string is never closed, or holds a wrong escape."
             fix = "Close it with a double quote, and write a backslash as \\\\."
             raise ConfigError(Problem(cause, fix, self.file, self.line)) from None
+        if "\0" in text:
+            raise ConfigError(
+                Problem("This string holds a NUL.", "Remove it.", self.file, self.line)
+            )
         self._move_to(end)
         return str(text)

@@ -129,7 +129,13 @@ class History:
         for at in self._at(ids):
             self.db.execute(connection, f"DELETE FROM {self.sql_name} WHERE {earlier} AND {at}")
 
-    def record(self, connection: sa.Connection, route: TableRoute, rows: pl.DataFrame) -> None:
+    def record(
+        self, connection: sa.Connection, route: TableRoute, parts: list[pl.DataFrame]
+    ) -> None:
+        columns = [*ENTRY, keys.REASON, keys.FIELD, keys.VALUE]
+        rows = pl.concat([part.select(columns) for part in parts], how="vertical_relaxed")
+        if rows.is_empty():
+            return
         self._drop_earlier(connection, route, rows[ID])
         entries = rows.select(
             route=pl.lit(self._number(route), pl.Int64),
@@ -143,7 +149,7 @@ class History:
             destination_key=TARGET,
             outcome=OUTCOME,
         )
-        self.db.access.write(connection, self.name, entries)
+        self.db.access.write(connection, self.name, entries.sort("slot"))  # the cheapest order
         self.rejects.record(
             connection,
             route,

@@ -51,13 +51,14 @@ class Merge:
         if self._batches[route] != before:  # some may have been loaded as the others' parents
             rows = self.history.unsettled(self.connection, route, rows)
         self._batches[route] += 1
-        self._settle(route, _as(REJECTED, rows.filter(_IS_REJECTED)))
+        settled = [_as(REJECTED, rows.filter(_IS_REJECTED))]
         rows = rows.filter(~_IS_REJECTED)
         while rows.height:
             wave, rows = next_wave(self._table(route), rows)
             is_new = wave[OUTCOME] == INSERTED
-            self._settle(route, self._overwrite(route, wave.filter(~is_new)))
-            self._settle(route, self._insert(route, wave.filter(is_new)))
+            settled.append(self._noted(route, self._overwrite(route, wave.filter(~is_new))))
+            settled.append(self._noted(route, self._insert(route, wave.filter(is_new))))
+        self.history.record(self.connection, route, settled)
 
     def _update(self, route: TableRoute, rows: pl.DataFrame) -> None:
         in_key = [each for each in route.relations if set(each.columns) & set(route.key.names)]
@@ -71,10 +72,10 @@ class Merge:
         rows = rows.with_columns(pl.when(is_known).then(targets).alias(TARGET))
         absent = rows.filter(pl.col(TARGET).is_null())
         rows = self._remapped(route, rows.filter(pl.col(TARGET).is_not_null()), route.relations)
-        self._record(route, _as(ABSENT, absent))
-        self._settle(route, _as(REJECTED, rows.filter(_IS_REJECTED)))
+        settled = [_as(ABSENT, absent), _as(REJECTED, rows.filter(_IS_REJECTED))]
         rows = rows.filter(~_IS_REJECTED).with_columns(pl.lit(UPDATED).alias(OUTCOME))
-        self._settle(route, self._overwrite(route, rows))
+        settled.append(self._noted(route, self._overwrite(route, rows)))
+        self.history.record(self.connection, route, settled)
 
     def _delete(self, route: TableRoute, rows: pl.DataFrame) -> None:
         table = self._table(route)
@@ -82,7 +83,8 @@ class Merge:
         table.delete(targets.drop_nulls().unique(maintain_order=True))
         is_first = targets.is_not_null() & targets.is_first_distinct()
         outcome = pl.when(is_first).then(pl.lit(DELETED)).otherwise(pl.lit(ABSENT))
-        self._record(route, rows.with_columns(targets.alias(TARGET), outcome.alias(OUTCOME)))
+        rows = rows.with_columns(targets.alias(TARGET), outcome.alias(OUTCOME))
+        self.history.record(self.connection, route, [rows])
 
     def _remapped(
         self, route: TableRoute, rows: pl.DataFrame, relations: list[Relation]
@@ -127,15 +129,12 @@ class Merge:
         ]
         return rows
 
-    def _record(self, route: TableRoute, rows: pl.DataFrame) -> None:
-        if rows.height:
-            self.history.record(self.connection, route, rows)
-
-    def _settle(self, route: TableRoute, rows: pl.DataFrame) -> None:
-        self._record(route, rows)
+    def _noted(self, route: TableRoute, rows: pl.DataFrame) -> pl.DataFrame:
+        """Keeps those that wait for a parent, for the repair."""
         waits = [pl.col(reference(each)).is_not_null() for each in route.relations if each.is_late]
-        if (rows := rows.filter(~_IS_REJECTED, pl.any_horizontal(False, *waits))).height:
-            self._waiting.append((route, rows))
+        if (waiting := rows.filter(~_IS_REJECTED, pl.any_horizontal(False, *waits))).height:
+            self._waiting.append((route, waiting))
+        return rows
 
     def _repair(self) -> None:
         """Load the parents that rows wait for, and theirs, then point the rows at them."""
