@@ -60,6 +60,7 @@ def mariadb_server(*, port=None, password=None, durable=False):
         f"GRANT ALL ON *.* TO {server.user} WITH GRANT OPTION;\n"
     )
     common = ["--no-defaults", f"--datadir={home / 'data'}", "--skip-name-resolve"]
+    common.append(f"--tmpdir={home}")  # in a shared one, a new server removes the others' files
     if not durable:
         common += ["--innodb-flush-log-at-trx-commit=0", "--innodb-doublewrite=0"]
         common += ["--innodb-log-file-size=16M", "--debug-no-sync", "--innodb-flush-method=nosync"]
