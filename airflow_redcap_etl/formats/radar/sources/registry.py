@@ -2,19 +2,22 @@
 
 import io
 import json
-import ssl
 from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import fastavro
-import httpx
 import msgspec
+import urllib3
 
 from airflow_redcap_etl.core.connections import AIRFLOW_SCHEME
 from airflow_redcap_etl.core.errors import EtlError, TransientError
 from airflow_redcap_etl.core.run import Run
 from airflow_redcap_etl.core.urls import connection_id, without_secrets
+from airflow_redcap_etl.web import open_pool
 
 TIMEOUT_SECONDS = 30
 HEADER_BYTES = 5  # a zero, then the schema's id
@@ -30,55 +33,46 @@ class Registry:
         self._address, self._ca_file, self._run = address, ca_file, run
         self._schemas: dict[bytes, Any] = {}
 
-    def connect(self) -> httpx.Client:
-        return self._run.resources.once(self, self._new_client)
+    def connect(self) -> tuple[str, urllib3.PoolManager]:
+        """Its URL without the login, and the connections that carry that."""
+        return self._run.resources.once(self, self._open)
 
-    def _new_client(self) -> httpx.Client:
+    def _open(self) -> tuple[str, urllib3.PoolManager]:
         if not (url := self._address):
             raise EtlError("Avro topics need a schema registry.", "Set 'schema_registry'.")
-        login = None
         if url.startswith(AIRFLOW_SCHEME):
             service = self._run.connections.service(connection_id(url), ("http", "https"))
-            url, login = service.url, (service.user, service.password) if service.user else None
-        if not url.startswith(("http://", "https://")):
-            raise EtlError("'schema_registry' is not a URL.", "Start it with https:// or http://.")
-        trust = ssl.create_default_context()
-        if self._ca_file:
-            trust.load_verify_locations(self._ca_file)
-        try:
-            given = httpx.URL(url)
-        except httpx.InvalidURL:
-            raise EtlError("'schema_registry' is not a valid URL.", "Correct it.") from None
-        client = httpx.Client(
-            base_url=without_secrets(url),  # httpx logs it
-            auth=login or ((given.username, given.password) if given.username else None),
-            verify=trust,
-            timeout=TIMEOUT_SECONDS,
-        )
-        return self._run.resources.enter_context(client)
+            login = ":".join(quote(part, safe="") for part in (service.user, service.password))
+            url = service.url.replace("://", f"://{login}@", 1) if service.user else service.url
+        with suppress(urllib3.exceptions.LocationParseError):
+            if url.startswith(("http://", "https://")):
+                ca_file = Path(self._ca_file) if self._ca_file else None
+                pool = open_pool(url, ca_file=ca_file, silence=TIMEOUT_SECONDS)
+                return without_secrets(url).rstrip("/"), self._run.resources.enter_context(pool)
+        raise EtlError("'schema_registry' is not a URL.", "Write it like https://host:8081.")
 
     def ask(self, path: str) -> Any:
         """None if there is no such schema. Any other trouble is not a message's fault."""
-        client = self.connect()
-        name = f"The schema registry at {client.base_url}"
+        url, pool = self.connect()
+        name = f"The schema registry at {url}"
         try:
-            reply = client.get(path)
-        except httpx.HTTPError as error:
+            reply = pool.request("GET", f"{url}/{path}")
+        except urllib3.exceptions.HTTPError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 fix = "Name its authority in ssl.ca.location, under source_options."
                 raise EtlError(f"{name} has a certificate that is not trusted.", fix) from None
             raise TransientError(f"{name} cannot be reached ({type(error).__name__}).") from None
-        if reply.is_server_error or reply.status_code == httpx.codes.TOO_MANY_REQUESTS:
-            raise TransientError(f"{name} answered HTTP {reply.status_code}.")
+        if reply.status >= 500 or reply.status == HTTPStatus.TOO_MANY_REQUESTS:
+            raise TransientError(f"{name} answered HTTP {reply.status}.")
         try:
             answer = reply.json()
         except ValueError:
             answer = None
-        if reply.is_success and answer is not None:
+        if reply.status == HTTPStatus.OK and answer is not None:
             return answer
         if isinstance(answer, dict) and answer.get("error_code") == UNKNOWN_SCHEMA:
             return None
-        cause = f"{name} gave no schema (HTTP {reply.status_code})."
+        cause = f"{name} gave no schema (HTTP {reply.status})."
         raise EtlError(cause, "Check its address, user and password.")
 
     def decoder(self, format: str) -> Callable[[bytes], Any]:
