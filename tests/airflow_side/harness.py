@@ -142,7 +142,9 @@ class Airflow:
 
     def log_in(self, user="admin"):
         try:
-            reply = self.http.post("/auth/token", json={"username": user, "password": self.password})
+            reply = self.http.post(
+                "/auth/token", json={"username": user, "password": self.password}
+            )
         except httpx.TransportError:
             return None
         return reply.json()["access_token"]
