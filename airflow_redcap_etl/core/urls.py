@@ -170,7 +170,7 @@ def _mysql_options(given: dict[str, str]) -> tuple[dict[str, str], Tls]:
     return {
         "ssl_mode": mode,
         "ssl_ca": given.get("serversslcert", ""),
-        "session_variables": given.get("sessionvariables", ""),
+        "session_variables": re.sub(r";(?=\s*[@\w.]+\s*=)", ",", given.get("sessionvariables", "")),
         "zero_dates": "null" if are_null else "",
     }, Tls()
 

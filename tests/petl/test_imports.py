@@ -95,7 +95,7 @@ def test_a_table_may_use_the_targets_own_types(tree, target):
     [
         ("date", "'2026-01-01'", "'0000-00-00'", "is not a date"),
         ("int", "1", "9876543210", "is outside"),
-        ("int", "1", "12.5", "is not a whole number"),
+        ("int", "'1'", "'12.5'", "is not a whole number"),
         ("varchar(5)", "'Ada'", "'Ada Example'", "is longer than 5"),
     ],
 )
@@ -107,6 +107,13 @@ def test_a_misfit_names_its_place_and_changes_nothing(tree, target, column, good
     assert f"Row 300 does not fit 'people': its value for column 'fact' {said}" in error
     assert bad.strip("'") not in error
     assert (people(target), own_tables(target)) == ([(1, "Ada"), (2, "Bo")], ["people"])
+
+
+def test_a_number_is_cut_short_for_an_integer_column(tree, target):
+    tree.sql(table="create table people (a int, b int, c int)")
+    tree.sql(query="select 125 / 10, -129e-1, -0.5")
+    tree.run(import_job())
+    assert people(target) == [(12, -12, 0)]
 
 
 @SQL_SERVER_TOO

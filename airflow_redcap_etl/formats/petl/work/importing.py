@@ -1,6 +1,6 @@
 """``sqlserver-bulk-import`` and ``sql-transfer``. A failure leaves the live table as it was."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 
@@ -12,14 +12,14 @@ from airflow_redcap_etl.databases.fitting import fit
 from airflow_redcap_etl.databases.reflection import describe
 from airflow_redcap_etl.databases.replacing import staged_name
 from airflow_redcap_etl.databases.rows import Rows, target_fields
-from airflow_redcap_etl.databases.schema import TableInfo, TableName
+from airflow_redcap_etl.databases.schema import Field, TableInfo, TableName
 from airflow_redcap_etl.formats.petl.leaves import Import, Incremental, Partition
 from airflow_redcap_etl.formats.petl.work import tables
 from airflow_redcap_etl.formats.petl.work.definitions import Definition, table_name, unquoted
 from airflow_redcap_etl.formats.petl.work.extracts import Extract, first_value, is_wanted
 from airflow_redcap_etl.formats.petl.work.session import Session
 from airflow_redcap_etl.formats.petl.work.watermarks import Watermarks, as_watermark
-from airflow_redcap_etl.formats.petl.work.writing import write_frames
+from airflow_redcap_etl.formats.petl.work.writing import without_fractions, write_frames
 
 MISFITS_SHOWN = 20
 
@@ -83,7 +83,7 @@ class _Load:
             )
             rows = stack.enter_context(self._everything())
             fields = target_fields(table, rows.names, by_position=self.job.is_bulk_copy)
-            for frame in rows:
+            for frame in self._frames(rows, fields):
                 found = fit(frame, fields).misfits
                 for row, column, reason in found.head(max(0, MISFITS_SHOWN - misfits)).rows():
                     self.session.say(f"Row {read + row + 1}: '{column}' {reason}.", "warning")
@@ -107,10 +107,10 @@ class _Load:
 
         return tables.staged(self.db, name, create)
 
-    def _frames(self, rows: Rows) -> Iterator[pl.DataFrame]:
+    def _frames(self, rows: Rows, fields: Sequence[Field]) -> Iterator[pl.DataFrame]:
         for frame in rows:
             self.session.run.progress(0, 1)
-            yield frame
+            yield without_fractions(frame, rows.fields, fields) if self.job.is_bulk_copy else frame
 
     @contextmanager
     def _copied(
@@ -130,7 +130,7 @@ class _Load:
                     connection,
                     table,
                     fields,
-                    self._frames(rows),
+                    self._frames(rows, fields),
                     shown=labelled,
                     uses_defaults=by_position,
                 )

@@ -1,4 +1,4 @@
-"""Rows into a job's table, with bulk copy's rule that a NULL takes the column's default."""
+"""Rows into a job's table, by bulk copy's rules: a NULL takes the column's default, for one."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -39,6 +39,19 @@ def write_frames(
                 )
         written += fitted.height
     return written
+
+
+def without_fractions(
+    frame: pl.DataFrame, sources: Sequence[Field], targets: Sequence[Field]
+) -> pl.DataFrame:
+    """SQL Server cuts a number short for an integer column, and extracts are written for that."""
+    cut = []
+    for values, source, target in zip(frame, sources, targets, strict=True):
+        if target.type.kind == "integer" and values.dtype == pl.Float64:
+            cut.append(values.abs().floor() * values.sign())
+        elif target.type.kind == "integer" and source.type.kind == "decimal":
+            cut.append(values.cast(pl.String).str.replace(r"\.[0-9]*$", ""))
+    return frame.with_columns(cut)
 
 
 def _without_nulls(frame: pl.DataFrame, names: list[str]) -> Iterator[pl.DataFrame]:
