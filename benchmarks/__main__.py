@@ -40,6 +40,7 @@ def parse_options() -> argparse.Namespace:
     dlt = "a Python with dlt[postgres,sql_database,parquet], connectorx and adbc-driver-postgresql"
     add("--dlt", type=Path, metavar="PYTHON", help=f"{dlt}, apart from Airflow")
     add("--sling", type=Path, metavar="PROGRAM", help="it looks for updates: run it offline")
+    add("--dag-factory", type=Path, metavar="PYTHON", help="one with Airflow and dag-factory")
     add("--peer", action="append", help="of petl_import: Airflow, dlt, sling or 'shell pipe'")
     add("--scale", type=float, default=1, help="multiplies the number of records")
     add("--repeat", type=int, default=1, help="rounds; the median is printed")

@@ -37,8 +37,9 @@ class Result:
     def __str__(self) -> str:
         if self.differences:
             return f"  {self.case}: FAILED, the results differ:\n{self.differences}"
+        note = self.note and f"; {self.note}"
         return (
-            f"  {self.case}: {self.peer.wall / self.ours.wall:.1f}x as fast; {self.note}\n"
+            f"  {self.case}: {self.peer.wall / self.ours.wall:.1f}x as fast{note}\n"
             f"    {self.peer_name:12}{self.peer}\n"
             f"    {'ours':12}{self.ours}"
         )

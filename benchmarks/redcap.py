@@ -21,8 +21,10 @@ DELAY = {"per_request": 0.2, "per_cell": 2e-6}  # seconds
 
 
 @contextmanager
-def served(bench: Bench, shape: str, records: int | None = None) -> Iterator[ServedProject]:
-    if not bench.options.redcap_etl:
+def served(
+    bench: Bench, shape: str, records: int | None = None, needs_peer: bool = True
+) -> Iterator[ServedProject]:
+    if needs_peer and not bench.options.redcap_etl:
         raise Failure("name a checkout of REDCap-ETL with --redcap-etl")
     name = f"{shape}:{records or bench.scaled(RECORDS[shape])}"
     with standin(bench.options.tools, f"--synthetic={name}={name}", "--warm") as project:
@@ -57,7 +59,7 @@ class Race:
                 with self._traffic() as our_traffic:
                     our_costs.append(self.load_with_ours(ours))
                 if turn == self.bench.options.repeat:
-                    differences = self._differences(theirs, ours)
+                    differences = self.differences(theirs, ours)
         share = our_traffic["cells"] / peer_traffic["cells"]
         in_flight = our_traffic["peak_concurrency"]
         note = f"{share:.1%} of the cells, requests at once: {in_flight}"
@@ -99,7 +101,7 @@ class Race:
         counters |= self.project.control("counters")
         self.project.control("reset")
 
-    def _differences(self, theirs: Destination, ours: Destination) -> str:
+    def differences(self, theirs: Destination, ours: Destination) -> str:
         if isinstance(theirs, CsvFolder) or isinstance(ours, CsvFolder):
             names = {path.name for side in (theirs, ours) for path in side.path.glob("[!_]*.csv")}
             different = [n for n in names if _lines(theirs.path / n) != _lines(ours.path / n)]
