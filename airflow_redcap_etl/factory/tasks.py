@@ -36,10 +36,6 @@ class EtlTaskGroup(TaskGroup):
 def add_tasks(process: Process, group: TaskGroup) -> None:
     """Add the steps to the group, and their options to its DAG's trigger form."""
     dag: DAG = group.dag
-    for name, param in trigger_form(process).items():
-        if name not in dag.params:
-            dag.params[name] = param
-
     shared = _arguments_from(process.settings, dag.default_args | group.default_args)
     groups = {"": group}
     tasks: dict[str, Any] = {}
@@ -61,6 +57,10 @@ def add_tasks(process: Process, group: TaskGroup) -> None:
             last.add_outlets([asset_of(process.id)])
             last.as_teardown(on_failure_fail_dagrun=True)
         tasks[step.id] = last
+    # Last, or each task would take deep copies of them, which is half the time of building a DAG.
+    for name, param in trigger_form(process).items():
+        if name not in dag.params:
+            dag.params[name] = param
 
 
 def _arguments_from(settings: Settings, default_args: dict[str, Any]) -> dict[str, Any]:
