@@ -19,7 +19,7 @@ from tests.support.redcap import Redcap  # noqa: E402
 ROOT = Path(__file__).resolve().parent.parent
 SERVERS = {
     "postgresql": servers.postgres_server,
-    "mysql": servers.mariadb_server,
+    "mysql": servers.mysql_server,
     "sqlserver": servers.named_sqlserver,
 }
 STARTED = pytest.StashKey[dict]()

@@ -14,6 +14,11 @@ DRIVERS = {
     "sqlserver": "mssql+pymssql",
 }
 ADMIN_DATABASES = {"postgresql": "postgres", "mysql": "mysql", "sqlserver": "master"}
+SESSIONS = {
+    "mysql": "SELECT id FROM information_schema.processlist WHERE db = '{}'",
+    "sqlserver": "SELECT session_id FROM sys.dm_exec_sessions"
+    " WHERE database_id = DB_ID('{}') AND session_id IS NOT NULL",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,20 +50,10 @@ class Server:
         if self.kind == "postgresql":
             self.admin.execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
             return
-        if self.kind == "sqlserver":
-            sql = f"SELECT session_id FROM sys.dm_exec_sessions WHERE database_id = DB_ID('{name}')"
-            sql += " AND session_id IS NOT NULL"
-            for (session,) in self.admin.rows(sql):
-                with suppress(sa.exc.DBAPIError):  # already gone
-                    self.admin.execute(f"KILL {session}")
-            self.admin.execute(f"DROP DATABASE IF EXISTS {name}")
-            return
-        self.admin.execute(
-            "BEGIN NOT ATOMIC DECLARE CONTINUE HANDLER FOR 1094 BEGIN END; "  # already gone
-            f"FOR session IN (SELECT id FROM information_schema.processlist WHERE db = '{name}') "
-            "DO KILL session.id; END FOR; END",
-            f"DROP DATABASE IF EXISTS {name}",
-        )
+        for (session,) in self.admin.rows(SESSIONS[self.kind].format(name)):
+            with suppress(sa.exc.DBAPIError):  # already gone
+                self.admin.execute(f"KILL {session}")
+        self.admin.execute(f"DROP DATABASE IF EXISTS {name}")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -86,9 +86,19 @@ def named_sqlserver():
     """Not ours to start. The login must be allowed to create and drop databases."""
     if not (text := os.environ.get("TEST_MSSQL_URL")):
         raise NotInstalled("no SQL Server is named in TEST_MSSQL_URL")
+    yield _named("sqlserver", text, 1433)
+
+
+def mysql_server():
+    """The MySQL or MariaDB that TEST_MYSQL_URL names, with all rights; else a MariaDB of ours."""
+    text = os.environ.get("TEST_MYSQL_URL")
+    return nullcontext(_named("mysql", text, 3306)) if text else mariadb_server()
+
+
+def _named(kind, text, usual_port):
     url = sa.make_url(text)
     login = {"user": url.username, "password": url.password, "ca_file": ""}
-    yield Server(kind="sqlserver", host=url.host, port=url.port or 1433, **login)
+    return Server(kind=kind, host=url.host, port=url.port or usual_port, **login)
 
 
 def _programs(product, *names):
