@@ -136,9 +136,10 @@ def test_a_dry_run_shows_the_sql(sqlite, tmp_path):
     [
         ('{"ddl": [\n}', "json:2: The JSON is not valid"),
         ('{"ddl": [{"table": "t"}]}', "missing required field `sql` - at `$.ddl[0]`"),
-        ("[" * 100_000, "nests too deeply"),
+        ('{"ddl":\n' + "[" * 100_000, "json:2: The JSON nests over 16 levels"),
+        ("[]", "json:1: The JSON is not an object"),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_a_broken_config_is_explained(text, words, sqlite, tmp_path):
     (one_script(tmp_path, sqlite, "") / FILE_NAME).write_text(text)

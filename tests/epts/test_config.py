@@ -9,7 +9,7 @@ import pytest
 
 from airflow_redcap_etl.catalog import discover, load_process
 from airflow_redcap_etl.core.errors import ConfigError
-from airflow_redcap_etl.formats.epts.config.syntax import parse
+from airflow_redcap_etl.json_files import Syntax, parse_object
 
 SOUND = """{
 \tprocessType: "ETL", "etlRootDirectory": ".", "originAppLocationCode": 7,
@@ -149,14 +149,15 @@ def test_the_parser_agrees_with_json_and_damage_gives_only_messages(tmp_path):
     dice = random.Random(1)
 
     def value(depth):
-        choices = [None, True, "".join(dice.choices('a"\\\n{é😀', k=4))]
+        choices = [None, True, "".join(dice.choices('a"\\\n{é😀', k=4)), -12, 1.5e-9]
         if depth:
             choices += [[value(depth - 1)] * dice.randrange(3), {choices[2]: value(depth - 1)}]
         return dice.choice(choices)
 
     for _ in range(300):
         document = {"k": value(4)}
-        assert parse(json.dumps(document, indent=dice.choice([None, 1])), tmp_path) == document
+        text = json.dumps(document, indent=dice.choice([None, 1]))
+        assert parse_object(text, tmp_path, Syntax(is_lenient=dice.random() < 0.5)) == document
         at = dice.randrange(len(SOUND))
         damaged = SOUND[:at] + dice.choice(['"', "[", "}", ",", "null", ""]) + SOUND[at + 2 :]
         assert not any("Unexpected" in each for each in errors(tmp_path, damaged))

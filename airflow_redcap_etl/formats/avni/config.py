@@ -1,6 +1,5 @@
 """An organisation's config, with every list in the order in which it runs."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +9,7 @@ from msgspec import Struct, field
 
 from airflow_redcap_etl.core.errors import ConfigError, Problem, suggestion
 from airflow_redcap_etl.files import read_text
+from airflow_redcap_etl.json_files import Object, parse_object
 
 FILE_NAME = "post-etl-sync-processing-config.json"
 
@@ -68,36 +68,32 @@ _CONTENTS: dict[str, type[Struct]] = {"ddl": Ddl, "dml": Dml, "sqls": Source}
 
 def read_config(path: Path, overrides: dict[str, Any]) -> tuple[Config, list[Problem]]:
     """The config, and warnings about the keys that mean nothing."""
-    text = read_text(path)
+    written = parse_object(read_text(path), path)
+    written.update(overrides)
     try:
-        # As in Avni, a null is the same as no key.
-        written = json.loads(
-            text, object_pairs_hook=lambda pairs: {k: v for k, v in pairs if v is not None}
-        )
-        written = written | overrides if isinstance(written, dict) else written
-        config = msgspec.convert(written, Config, strict=False)
-    except json.JSONDecodeError as error:
-        cause = f"The JSON is not valid at column {error.colno}: {error.msg}."
-        fix = "Look for a missing or extra comma, quote or bracket."
-        raise ConfigError(Problem(cause, fix, path, error.lineno)) from None
+        config = msgspec.convert(_without_nulls(written), Config, strict=False)
     except msgspec.ValidationError as error:
         raise ConfigError(Problem(f"{error}.", "Correct that entry.", path)) from None
-    except (RecursionError, ValueError):
-        cause = "The JSON nests too deeply, or holds an enormous number."
-        raise ConfigError(Problem(cause, "Is it the right file?", path)) from None
-    warnings = []
-    for key, fix in dict(_unknown_keys(written, Config)).items():
-        before, is_written, _ = text.partition(f'"{key}"')
-        line = before.count("\n") + 1 if is_written else None
-        warnings.append(Problem("This key has no effect.", fix, path, line, key, is_warning=True))
-    return config, warnings
+    first: dict[str, Problem] = {}
+    for warning in _unknown_keys(path, written, Config):
+        first.setdefault(warning.key, warning)
+    return config, list(first.values())
 
 
-def _unknown_keys(entry: dict[str, Any], model: type[Struct]) -> Iterator[tuple[str, str]]:
+def _without_nulls(value: Any) -> Any:
+    """As in Avni, a null is the same as no key."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+
+
+def _unknown_keys(path: Path, entry: dict[str, Any], model: type[Struct]) -> Iterator[Problem]:
     known = model.__struct_encode_fields__
+    lines = entry.lines if isinstance(entry, Object) else {}  # an override has none
     for key, value in entry.items():
-        if key not in known:
-            yield key, suggestion(key, known)
+        if key not in known and value is not None:
+            fix = suggestion(key, known)
+            yield Problem("This key has no effect.", fix, path, lines.get(key), key, True)
         elif key in _CONTENTS:
-            for each in value:
-                yield from _unknown_keys(each, _CONTENTS[key])
+            for each in value or ():
+                yield from _unknown_keys(path, each, _CONTENTS[key])

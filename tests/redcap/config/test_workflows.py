@@ -67,10 +67,11 @@ def test_a_json_workflow(read):
         ('"tasks"', '"task"', 3, "Did you mean 'tasks'?"),
         ('{"workflow":', '{"extra": 1, "workflow":', 1, "beside 'workflow'"),
         ('"batch_size": 10', '"task_config_file": "a.ini"', 11, "task_config too"),
-        ("10", "[" * 100_000, None, "levels deep"),
-        ("10", '{"a":' * 20 + "1" + "}" * 20, None, "levels deep"),
+        ("10", "[" * 100_000, 11, "levels deep"),
+        ("10", '{"a":' * 20 + "1" + "}" * 20, 11, "levels deep"),
+        ("10", "[" + "0," * 200_000 + "0]", 11, "200,000 values"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_json_problems_have_lines(problems, old, new, line, said):
     found = problems(JSON_WORKFLOW.replace(old, new), "study.json")

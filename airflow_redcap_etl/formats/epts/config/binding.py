@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_
 
 from airflow_redcap_etl.core.errors import EtlError, Problem, suggestion
 from airflow_redcap_etl.formats.epts.config import model, spellings
-from airflow_redcap_etl.formats.epts.config.syntax import Object
+from airflow_redcap_etl.json_files import Object
 
 N = TypeVar("N", bound=model.Node)
 _KEEPS_BLANK = ("value", "src_value")  # elsewhere "" stands for "fill this in"

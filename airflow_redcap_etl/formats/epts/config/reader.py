@@ -11,9 +11,10 @@ from airflow_redcap_etl.files import read_text
 from airflow_redcap_etl.formats.epts.config import spellings
 from airflow_redcap_etl.formats.epts.config.binding import Binder
 from airflow_redcap_etl.formats.epts.config.model import Config
-from airflow_redcap_etl.formats.epts.config.syntax import Object, parse
+from airflow_redcap_etl.json_files import Object, Syntax, parse_object
 
 MAX_ITEMS = 1000
+SYNTAX = Syntax(is_lenient=True, number=str, max_depth=32)  # numbers stay as they were spelled
 
 
 def beside(file: Path, written: str) -> Path:
@@ -21,16 +22,20 @@ def beside(file: Path, written: str) -> Path:
     return Path(os.path.normpath(file.parent / written))
 
 
+def _read(path: Path) -> Object:
+    return parse_object(read_text(path), path, SYNTAX)
+
+
 def included_files(path: Path) -> Iterator[Path]:
     with suppress(EtlError):
-        child = parse(read_text(path), path).get("childConfigFilePath")
+        child = _read(path).get("childConfigFilePath")
         if child and isinstance(child, str):
             yield beside(path, child)
 
 
 def read_config(path: Path, overrides: Mapping[str, Any]) -> tuple[Config, tuple[Problem, ...]]:
     """The keys, and the warnings. A key left blank is no error yet, so that templates plan."""
-    written, binder = parse(read_text(path), path), Binder(path)
+    written, binder = _read(path), Binder(path)
     repeated = list(spellings.respell(Config, written))  # so that overrides use today's keys
     _override(written, overrides)
     config = binder.bind(Config, written)
