@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -36,6 +37,15 @@ def start_once(config, kind):
         except servers.NotInstalled as reason:
             started[kind] = str(reason)
     return started[kind]
+
+
+def pytest_configure(config):
+    """Importing Airflow in this interpreter must not touch the developer's own."""
+    home = tempfile.TemporaryDirectory(prefix="redcap-etl-airflow-")
+    config.add_cleanup(home.cleanup)
+    for name in [name for name in os.environ if name.startswith("AIRFLOW")]:
+        del os.environ[name]
+    os.environ["AIRFLOW_HOME"] = home.name
 
 
 def pytest_configure_node(node):

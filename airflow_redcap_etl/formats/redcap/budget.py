@@ -20,9 +20,10 @@ class RequestBudget:
             raise EtlError(f"{folder} belongs to another user.", "Remove it, or set TMPDIR.")
         file = folder / f"{hashlib.sha256(host.encode()).hexdigest()[:16]}.sqlite"
         rates = [Rate(per_minute, Duration.MINUTE)]
-        self._bucket: Any = SQLiteBucket.init_from_file(rates, db_path=str(file))
-        self._bucket.conn.executescript("PRAGMA synchronous = OFF; PRAGMA busy_timeout = 60000")
-        self._bucket.leak(self._bucket.now())
+        bucket: Any = SQLiteBucket.init_from_file(rates, db_path=str(file))
+        bucket.conn.executescript("PRAGMA synchronous = OFF; PRAGMA busy_timeout = 60000")
+        bucket.leak(bucket.now())
+        self._bucket = bucket
 
     def take(self, stop: threading.Event) -> None:
         """Wait until a request may be sent, or until told to stop."""

@@ -115,3 +115,8 @@ def test_a_resumed_run_does_not_repeat_finished_sql(study, sqlite, tmp_path):
     sqlite.execute("CREATE TABLE c (x INT)")
     load(config, resume=True)
     assert {"a", "b", "c"} & set(sqlite.tables()) == {"a", "b"}
+
+
+def test_what_a_script_sets_ends_with_it(study, postgres, configure):
+    sql = {"pre_processing_sql": "SET search_path = nowhere", "post_processing_sql": "TABLE main"}
+    assert load(configure(study, postgres, **sql)).rows["main"] == 4
