@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from airflow_redcap_etl.core.background import in_background
 from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.process import MAX_BATCHES
 from airflow_redcap_etl.core.run import utc_now
 from airflow_redcap_etl.databases.bookkeeping import RECORDS
 from airflow_redcap_etl.databases.ledger import State
@@ -36,8 +37,6 @@ from airflow_redcap_etl.formats.redcap.load.survey import (
     survey_tasks,
 )
 from airflow_redcap_etl.formats.redcap.schema import SystemTable, merge_schemas, widened
-
-MAX_BATCHES = 1024  # Airflow's default max_map_length
 
 
 @dataclass(frozen=True, repr=False)
@@ -274,7 +273,10 @@ class Planner:
             self.journal.warn(text, survey.task)
         cells, most = census.rows_per_record * width, survey.task.batch_size
         size = page_size(survey.schema, len(ids), cells, most, self.settings.max_requests)
-        step = max(size * self.settings.pages_per_batch, -(-len(ids) // MAX_BATCHES))
+        pages = self.settings.pages_per_batch
+        if self.db.has_one_writer:
+            pages = min(pages, MAX_PAGES_HELD)
+        step = max(size * pages, -(-len(ids) // MAX_BATCHES))
         batches = [ids[start : start + step] for start in range(0, len(ids), step)]
         return Choice(batches or [[]], census.shapes, gone, set(due)), size
 
