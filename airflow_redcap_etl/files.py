@@ -1,8 +1,10 @@
 """Reads the text files that users write, and opens those that we write."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from airflow_redcap_etl.core.errors import ConfigError, Problem
 
@@ -42,3 +44,12 @@ def open_private(path: Path, mode: str) -> IO[Any]:
     """Like ``open``, in UTF-8 if text, but a new file is readable by its owner only."""
     encoding = None if "b" in mode else "utf-8"
     return open(path, mode, encoding=encoding, opener=lambda p, flags: os.open(p, flags, 0o600))
+
+
+@contextmanager
+def writing(path: Path, mode: Literal["wb", "ab"]) -> Iterator[IO[bytes]]:
+    """A private file that is on disk once the block ends, so its work can be marked as done."""
+    with open_private(path, mode) as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())

@@ -72,3 +72,22 @@ def one_ahead(items: Iterator[T]) -> Iterator[T]:
         while (item := coming.result()) is not None:
             coming = submit(partial(next, items, None))
             yield item
+
+
+class Heartbeat(threading.Thread):
+    """Calls ``beat`` every so often while the block runs. A beat under way is not waited for."""
+
+    def __init__(self, beat: Callable[[], None], seconds: float) -> None:
+        super().__init__(daemon=True)
+        self._beat, self._seconds = beat, seconds
+        self.ended = threading.Event()
+
+    def run(self) -> None:
+        while not self.ended.wait(self._seconds):
+            self._beat()
+
+    def __enter__(self) -> None:
+        self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.ended.set()

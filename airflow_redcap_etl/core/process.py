@@ -17,6 +17,8 @@ from airflow_redcap_etl.core.status import Status
 if TYPE_CHECKING:
     from airflow_redcap_etl.core.tree import Group
 
+MAX_BATCHES = 1024  # of a mapped step: Airflow's default max_map_length
+
 
 class RetryPolicy(NamedTuple):
     """A config's own wish to try again, whatever the error. It wins over the settings."""

@@ -1,12 +1,10 @@
 """A folder of CSV files. Bookkeeping lives in a SQLite file beside them."""
 
 import csv
-import os
 import shutil
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar
+from typing import Any, ClassVar
 
 import polars as pl
 import sqlalchemy as sa
@@ -16,23 +14,24 @@ from airflow_redcap_etl.databases.base import Binding
 from airflow_redcap_etl.databases.schema import TableName
 from airflow_redcap_etl.databases.sqlite import Sqlite
 from airflow_redcap_etl.databases.staging import OWN_PREFIX, Staging, short_hash
+from airflow_redcap_etl.files import writing
 
 STATE_FILE = f"{OWN_PREFIX}state.sqlite"
 TEXT_TYPES = ("text", "char", "varchar")
 # What a spreadsheet would run. After a sign it takes a name, call, link or sum to count,
 # which spares negative numbers, phone numbers and "- a note".
-FORMULA = (
+_FORMULA = (
     r"(?s)^\s*(?:[=@].|[+-](?:[A-Za-z_$=@]"
     r"|.*(?:[A-Za-z][\w.]*\(|\|.*!|\d\s*[+*^&]\s*[\d(])|\s*\$?[A-Z]{1,3}\$?\d+\s*$))"
 )
 
 
-@contextmanager
-def appending(path: Path) -> Iterator[BinaryIO]:
-    with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())  # before the work is marked as done
+def guard_formulas(texts: pl.Series) -> tuple[pl.Series, int]:
+    """With an apostrophe before each text that a spreadsheet would run, and how many got one."""
+    if not (risky := texts.str.contains(_FORMULA)).any():
+        return texts, 0
+    safe = ("'" + texts).zip_with(risky.fill_null(False), texts)
+    return safe.alias(texts.name), int(risky.sum())
 
 
 def _read(path: Path) -> Iterator[list[str]]:
@@ -117,9 +116,7 @@ class FileStaging(Staging):
         return pl.DataFrame(cells), guarded
 
     def _guard(self, texts: pl.Series) -> tuple[pl.Series, int]:
-        if self.layout.exact_files or not (risky := texts.str.contains(FORMULA)).any():
-            return texts, 0
-        return ("'" + texts).zip_with(risky.fill_null(False), texts), int(risky.sum())
+        return (texts, 0) if self.layout.exact_files else guard_formulas(texts)
 
     def _view_cells(
         self, frame: pl.DataFrame, cells: pl.DataFrame, view: LabelView, present: set[str]
@@ -136,7 +133,7 @@ class FileStaging(Staging):
         return label_of(column, quoted, pl.lit(column.otherwise or '""'))
 
     def _append(self, name: str, part: str, cells: pl.DataFrame) -> None:
-        with appending(self.folder / f"{short_hash(name)}.{part}.part") as file:
+        with writing(self.folder / f"{short_hash(name)}.{part}.part", "ab") as file:
             cells.write_csv(file, include_header=False, quote_style="never")
 
     def _parts(self, name: str) -> list[Path]:
@@ -171,7 +168,7 @@ class FileStaging(Staging):
             (self.root / f"{name}{self.suffix}").unlink(missing_ok=True)
 
     def _assemble(self, table: Table, target: Path) -> None:
-        with appending(target) as file:
+        with writing(target, "ab") as file:
             file.write(_header(table.names))
             for path in self._parts(table.name):
                 with path.open("rb") as part:

@@ -6,7 +6,6 @@ renewing it under that number, so a run that a later one has overtaken can commi
 
 import os
 import socket
-import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from typing import Any, Self, TypeVar
 import msgspec
 import sqlalchemy as sa
 
+from airflow_redcap_etl.core.background import Heartbeat
 from airflow_redcap_etl.core.errors import BusyError, EtlError
 from airflow_redcap_etl.core.run import Run, Window, utc_now
 from airflow_redcap_etl.core.version import __version__
@@ -177,29 +177,26 @@ class Lease:
     @contextmanager
     def held(self) -> Iterator[None]:
         """Retake the lease, and keep it for as long as the block works."""
-        done = threading.Event()
 
         def keep() -> None:
-            while not done.wait(RENEWAL_SECONDS):
-                with suppress(EtlError), self.ledger.db.transaction() as connection:
-                    if not done.is_set():  # it may have waited for the only writer
-                        self.renew(connection)  # a lasting failure stops the step's next write
+            with suppress(EtlError), self.ledger.db.transaction() as connection:
+                if not heartbeat.ended.is_set():  # it may have waited for the only writer
+                    self.renew(connection)  # a lasting failure stops the step's next write
 
+        heartbeat = Heartbeat(keep, RENEWAL_SECONDS)
         with self.ledger.db.transaction() as connection:
             self.renew(connection)
             if self.outcome == "failed":  # its failed tasks were cleared
                 self.record(connection, outcome="running", finished_at=None, error=None)
-        threading.Thread(target=keep, name="lease", daemon=True).start()
         try:
-            yield
+            with heartbeat:
+                yield
         except Exception as error:
             is_overtaken = False
             with suppress(EtlError):
                 is_overtaken = self.is_overtaken()
             # Then the later run has dropped this one's staging, which explains any error.
             raise SupersededError if is_overtaken else error  # noqa: B904 (keeps its own cause)
-        finally:
-            done.set()
 
     def release(self, connection: sa.Connection, outcome: str) -> None:
         """A run that was overtaken stays superseded, unless it had done all its work by then."""

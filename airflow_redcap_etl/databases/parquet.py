@@ -8,9 +8,10 @@ import polars as pl
 import sqlalchemy as sa
 
 from airflow_redcap_etl.core.tables import Storage, Table, ViewColumn
-from airflow_redcap_etl.databases.files import CsvFolder, FileStaging, appending, label_of
+from airflow_redcap_etl.databases.files import CsvFolder, FileStaging, label_of
 from airflow_redcap_etl.databases.schema import TableName
 from airflow_redcap_etl.databases.staging import short_hash
+from airflow_redcap_etl.files import writing
 
 _DTYPES: dict[str, pl.DataType] = {
     "auto": pl.Int64(),
@@ -63,7 +64,7 @@ class ParquetStaging(FileStaging):
     def _append(self, name: str, part: str, cells: pl.DataFrame) -> None:
         stem = f"{short_hash(name)}.{part}"
         number = len(list(self.folder.glob(f"{stem}.*.part")))
-        with appending(self.folder / f"{stem}.n{number:08}.part") as file:
+        with writing(self.folder / f"{stem}.n{number:08}.part", "ab") as file:
             cells.write_parquet(file, compression="lz4", statistics=False)
 
     def read(self, connection: sa.Connection, table: Table) -> Iterator[tuple[Any, ...]]:
@@ -71,7 +72,7 @@ class ParquetStaging(FileStaging):
 
     def _assemble(self, table: Table, target: Path) -> None:
         parts, empty = self._parts(table.name), pl.LazyFrame(schema=_schema(table))
-        with appending(target) as file:
+        with writing(target, "ab") as file:
             (pl.scan_parquet(parts, glob=False) if parts else empty).sink_parquet(file)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import sqlalchemy as sa
-from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random
+import tenacity
 
 from airflow_redcap_etl.core.errors import BusyError, EtlError
 from airflow_redcap_etl.databases.base import Binding, Database
@@ -11,6 +11,22 @@ from airflow_redcap_etl.databases.schema import Field, TableName
 from airflow_redcap_etl.databases.staging import OWN_PREFIX, short_hash
 
 PATIENCE_SECONDS = 600  # with readers' open transactions
+
+
+def outwaiting_readers(on_delay: Callable[[], object] = lambda: None) -> tenacity.Retrying:
+    """Tries again while the tables are in use. ``on_delay`` is called once, if that lasts."""
+
+    def before_sleep(state: tenacity.RetryCallState) -> None:
+        if state.attempt_number == 3:
+            on_delay()
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(BusyError),
+        wait=tenacity.wait_random_exponential(multiplier=0.2, max=10),
+        stop=tenacity.stop_after_delay(PATIENCE_SECONDS),
+        before_sleep=before_sleep,
+        reraise=True,
+    )
 
 
 def staged_name(name: str | TableName) -> TableName:
@@ -27,9 +43,7 @@ def replace_table(
 ) -> None:
     """The two share a schema. ``then`` joins the transaction, where DDL can be part of one."""
     staged, name = TableName.of(staged), TableName.of(name)
-    busy = retry_if_exception_type(BusyError)
-    stop = stop_after_delay(PATIENCE_SECONDS)
-    for attempt in Retrying(retry=busy, stop=stop, wait=wait_random(0.2, 2), reraise=True):
+    for attempt in outwaiting_readers():
         with attempt, db.transaction() as connection:
             is_refilled = _publish(db, connection, staged, name)
             if then:

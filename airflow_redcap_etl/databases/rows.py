@@ -98,15 +98,23 @@ def write_rows(
     written = 0
     for frame in frames:
         fields = target_fields(table, frame.columns, by_position=by_position)
-        fitted, misfits = fit(frame, fields)
-        if misfits.height:
-            row, column, reason = misfits.row(0)
-            raise MisfitError(table, column, written + row + 1, reason)
+        fitted = fit_all(frame, fields, table, written)
         if fitted.height:
             with db.explained():
                 db.access.append(connection, table.name, fields, fitted)
         written += fitted.height
     return written
+
+
+def fit_all(
+    frame: pl.DataFrame, fields: Sequence[Field], table: TableInfo, rows_before: int
+) -> pl.DataFrame:
+    """Raises MisfitError for the first value that does not fit."""
+    fitted, misfits = fit(frame, fields)
+    if misfits.height:
+        row, column, reason = misfits.row(0)
+        raise MisfitError(table, column, rows_before + row + 1, reason)
+    return fitted
 
 
 def target_fields(table: TableInfo, names: Sequence[str], *, by_position: bool) -> list[Field]:

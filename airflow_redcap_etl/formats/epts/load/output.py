@@ -1,18 +1,17 @@
 """File and console output. Each page is a part, and the parts are added to the file at the end."""
 
-import os
 import re
 import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from airflow_redcap_etl.core.errors import ConfigError, Problem
-from airflow_redcap_etl.databases.files import FORMULA
-from airflow_redcap_etl.files import open_private
+from airflow_redcap_etl.databases.files import guard_formulas
+from airflow_redcap_etl.files import writing
 from airflow_redcap_etl.formats.epts.plan.keys import REASON, as_text, digest
 from airflow_redcap_etl.formats.epts.plan.planner import Plan
 from airflow_redcap_etl.formats.epts.plan.routes import FileRoute
@@ -20,7 +19,7 @@ from airflow_redcap_etl.formats.epts.plan.routes import FileRoute
 if TYPE_CHECKING:
     from airflow_redcap_etl.formats.epts.load.session import Session
 
-SUFFIXES = {"csv": ".csv", "json": ".json", "dump": ".sql", "console": ""}
+SUFFIXES = {"csv": ".csv", "json": ".json", "dump": ".sql", "console": ".tsv"}
 _JSON_END = re.compile(rb"\s*\]\s*\Z")
 
 
@@ -29,9 +28,17 @@ def file_routes(plan: Plan) -> list[FileRoute]:
 
 
 def _path(session: "Session", route: FileRoute) -> Path:
-    return (
-        session.job.root / "data" / session.job.origin / (route.name.name + SUFFIXES[route.output])
-    )
+    origin = session.job.for_path(session.config.origin_app_location_code)
+    return session.job.root / "data" / origin / (route.name.name + SUFFIXES[route.output])
+
+
+def _is_printed(session: "Session", route: FileRoute) -> bool:
+    """Under Airflow the console is a task's log, so the rows go to a file instead."""
+    return route.output == "console" and session.run.in_one_process
+
+
+def _is_sheet(session: "Session", route: FileRoute) -> bool:
+    return route.output in ("csv", "console") and not _is_printed(session, route)
 
 
 def _parts_folder(session: "Session") -> Path:
@@ -54,7 +61,7 @@ def check_files(session: "Session", plan: Plan) -> None:
         path = _path(session, route)
         if route.output == "json":
             _kept_length(path, route)
-        elif route.output == "csv":
+        elif _is_sheet(session, route):
             if path not in headers and _kept_length(path, route):
                 with path.open("rb") as file:
                     headers[path] = file.readline().removeprefix(b"\xef\xbb\xbf")
@@ -88,12 +95,10 @@ def write_part(session: "Session", route: FileRoute, page: int, rows: pl.DataFra
         rows = rows.with_columns(as_text(each) for each in rows if each.dtype == pl.Binary)
         text = "".join(f",\n{line}" for line in rows.write_ndjson().split("\n")[:-1])
     else:
-        texts = [each.name for each in rows if each.dtype == pl.String]
-        if route.output == "csv" and texts and not session.job.settings.csv_exact:
-            is_risky = pl.col(texts).str.contains(FORMULA)
-            guarded = sum(rows.select(is_risky.sum()).row(0))
-            apostrophe = pl.when(is_risky).then(pl.lit("'")).otherwise(pl.lit(""))
-            rows = rows.with_columns((apostrophe + pl.col(texts)).name.keep())
+        if route.output == "csv" and not session.job.settings.csv_exact:
+            texts = [guard_formulas(each) for each in rows if each.dtype == pl.String]
+            rows = rows.with_columns(safe for safe, _ in texts)
+            guarded = sum(count for _, count in texts)
         text = pl.DataFrame([as_text(each).alias(each.name) for each in rows]).write_csv(
             include_header=False, separator="\t" if route.output == "console" else ","
         )
@@ -102,14 +107,8 @@ def write_part(session: "Session", route: FileRoute, page: int, rows: pl.DataFra
     name = f"{route.number}-{page:010}"
     for earlier in folder.glob(f"{name}-*"):
         earlier.unlink()
-    with open_private(folder / f"{name}-{rows.height}-{left_out}-{guarded}", "wb") as file:
+    with writing(folder / f"{name}-{rows.height}-{left_out}-{guarded}", "wb") as file:
         file.write(text.encode())
-        _flush(file)
-
-
-def _flush(file: IO[Any]) -> None:
-    file.flush()
-    os.fsync(file.fileno())
 
 
 def _parts(session: "Session", routes: list[FileRoute]) -> Iterator[Path]:
@@ -145,7 +144,7 @@ def _append(session: "Session", path: Path, routes: list[FileRoute], name: str) 
         return
     kept = checkpoints.once(name, int, lambda: _kept_length(path, routes[0]))
     new = path.with_name(f".{path.name}.new")
-    with open_private(new, "wb") as file:
+    with writing(new, "wb") as file:
         if kept:
             with path.open("rb") as old:
                 shutil.copyfileobj(old, file)
@@ -156,6 +155,5 @@ def _append(session: "Session", path: Path, routes: list[FileRoute], name: str) 
             is_first = output == "json" and file.tell() == 1
             file.write(part.read_bytes()[is_first:])  # without the comma before the first row
         file.write(b"\n]\n" if output == "json" else b"")
-        _flush(file)
     new.replace(path)
     checkpoints.once(name, int, lambda: kept, 1)

@@ -3,13 +3,13 @@
 Unlike a lease it supersedes nobody: a run that has lost it waits, and then goes on.
 """
 
-import threading
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import sqlalchemy as sa
 
+from airflow_redcap_etl.core.background import Heartbeat
 from airflow_redcap_etl.core.errors import BusyError, EtlError
 from airflow_redcap_etl.core.run import Run
 from airflow_redcap_etl.databases.base import Database
@@ -35,19 +35,12 @@ class Baton:
         except EtlError:
             self._extend(taken, -1)  # a run that only waits must block nobody
             raise
-        done = threading.Event()
-
-        def keep() -> None:
-            while not done.wait(RENEWAL_SECONDS):
-                self._extend(self._places, LEASE_SECONDS)
-
-        keeper = threading.Thread(target=keep, name="baton", daemon=True)
-        keeper.start()
+        heartbeat = Heartbeat(lambda: self._extend(self._places, LEASE_SECONDS), RENEWAL_SECONDS)
         try:
-            yield
+            with heartbeat:
+                yield
         finally:
-            done.set()
-            keeper.join()
+            heartbeat.join()
             # The run may end on another machine, from which this one's copy cannot be freed.
             self._extend(self._places[:1], linger)
             self._extend(self._places[1:], LEASE_SECONDS)

@@ -7,8 +7,7 @@ import polars as pl
 import sqlalchemy as sa
 
 from airflow_redcap_etl.databases.base import Database
-from airflow_redcap_etl.databases.fitting import fit
-from airflow_redcap_etl.databases.rows import MisfitError
+from airflow_redcap_etl.databases.rows import fit_all
 from airflow_redcap_etl.databases.schema import Field, TableInfo
 
 
@@ -28,10 +27,7 @@ def write_frames(
     lenient = [replace(f, nullable=True) if f.name in defaulted else f for f in fields]
     written = 0
     for frame in frames:
-        fitted, misfits = fit(frame, lenient)
-        if misfits.height:
-            row, column, reason = misfits.row(0)
-            raise MisfitError(shown, column, written + row + 1, reason)
+        fitted = fit_all(frame, lenient, shown, written)
         for part in _without_nulls(fitted, defaulted):
             with db.explained():
                 db.access.append(

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from airflow_redcap_etl.core.errors import ConfigError, EtlError, Problem
+from airflow_redcap_etl.core.process import MAX_BATCHES
 from airflow_redcap_etl.core.run import Message, Result, Run, Window, utc_now
 from airflow_redcap_etl.databases.bookkeeping import REJECTS
 from airflow_redcap_etl.databases.lease import Lease
@@ -30,7 +31,6 @@ from airflow_redcap_etl.formats.radar.sources.base import Part, Source
 if TYPE_CHECKING:
     from airflow_redcap_etl.formats.radar.ksql.script import Script
 
-MAX_BATCHES = 1024  # Airflow's default max_map_length
 PLAN, DONE = "plan", "done"
 
 

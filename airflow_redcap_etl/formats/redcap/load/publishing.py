@@ -1,12 +1,12 @@
 """The create_keys and publish steps."""
 
 import sqlalchemy as sa
-import tenacity
 
 from airflow_redcap_etl.core.errors import BusyError, EtlError, TransientError
 from airflow_redcap_etl.core.run import Result
 from airflow_redcap_etl.databases.bookkeeping import RECORDS, REJECTS
 from airflow_redcap_etl.databases.lease import Lease
+from airflow_redcap_etl.databases.replacing import outwaiting_readers
 from airflow_redcap_etl.databases.staging import Layout
 from airflow_redcap_etl.formats.redcap.load import observations
 from airflow_redcap_etl.formats.redcap.load.changes import refuse_emptied
@@ -25,8 +25,6 @@ from airflow_redcap_etl.formats.redcap.load.refill import align_tables, live_tab
 from airflow_redcap_etl.formats.redcap.load.session import Destination, Session
 from airflow_redcap_etl.formats.redcap.load.system_tables import shared_rows
 from airflow_redcap_etl.formats.redcap.load.workspace import GONE, Workspace
-
-READER_PATIENCE_SECONDS = 600
 
 
 def _unpublished(session: Session) -> dict[Destination, Workspace]:
@@ -96,17 +94,8 @@ def _refuse_emptying(connection: sa.Connection, workspace: Workspace) -> None:
 def _publish_patiently(
     session: Session, destination: Destination, workspace: Workspace, may_shrink: bool
 ) -> None:
-    def report(state: tenacity.RetryCallState) -> None:
-        if state.attempt_number == 3:
-            session.journal.say(f"Waiting for readers of the tables in {destination.db}.")
-
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(BusyError),
-        wait=tenacity.wait_random_exponential(multiplier=0.2, max=10),
-        stop=tenacity.stop_after_delay(READER_PATIENCE_SECONDS),
-        before_sleep=report,
-        reraise=True,
-    )
+    waiting = f"Waiting for readers of the tables in {destination.db}."
+    retrying = outwaiting_readers(lambda: session.journal.say(waiting))
     try:
         retrying(_publish, session, destination, workspace, may_shrink)
     except BusyError as error:
