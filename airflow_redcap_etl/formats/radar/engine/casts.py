@@ -11,7 +11,6 @@ from airflow_redcap_etl.formats.radar.engine.types import (
     KEY,
     NUMBERS,
     SCALARS,
-    TIMESTAMP,
     VALUE,
     MisuseError,
     computed,
@@ -62,6 +61,18 @@ def _narrowed(values: pl.Series, dtype: pl.DataType) -> pl.Series:
     most = 2 ** (31 if dtype == pl.Int32 else 63) - 1
     beyond = pl.when(values > 0).then(most).when(values < 0).then(-most - 1).cast(dtype)
     return computed(pl.coalesce(values.fill_nan(0).cast(dtype, strict=False), beyond))
+
+
+def as_decimal(values: pl.Series, precision: int, scale: int) -> pl.Series:
+    """Rounded to the scale. A number with too many digits before its point is NULL."""
+    rounded = values.round(scale, "half_away_from_zero")
+    return only_where(rounded.abs() < 10.0 ** (precision - scale), rounded)
+
+
+def decimal_text(values: pl.Series, scale: int) -> pl.Series:
+    """With all its places, as in ``10.00``."""
+    blank = pl.repeat(None, len(values), dtype=pl.String, eager=True)
+    return _patched(blank, values, lambda number: f"{Decimal(repr(number)):z.{scale}f}")
 
 
 def _patched(usual: pl.Series, rare: pl.Series, convert: Callable[[Any], Any]) -> pl.Series:
@@ -145,8 +156,8 @@ def to_json(values: pl.Series) -> pl.Series:
         text = "{" + pairs.list.eval(member.sort_by(key)).list.join(",") + "}"
     elif kind == "ARRAY":
         text = "[" + regrouped(to_json(flattened(values)), sizes(values)).list.join(",") + "]"
-    elif values.dtype in (TIMESTAMP, pl.Date):  # as a count of milliseconds, or of days
-        text = values.to_physical().cast(pl.String)
+    elif values.dtype.is_temporal():
+        text = to_json(cast(values, pl.String()))
     else:
         text = cast(values, pl.String())
     return text.fill_null("null")

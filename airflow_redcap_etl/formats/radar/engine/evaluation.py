@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from airflow_redcap_etl.core.errors import ConfigError, EtlError, suggestion
-from airflow_redcap_etl.formats.radar.engine.casts import cast
+from airflow_redcap_etl.formats.radar.engine.casts import as_decimal, cast, decimal_text
 from airflow_redcap_etl.formats.radar.engine.containers import CONTAINER_FUNCTIONS, kept
 from airflow_redcap_etl.formats.radar.engine.operators import OPERATORS
 from airflow_redcap_etl.formats.radar.engine.text import TEXT_FUNCTIONS
@@ -84,14 +84,17 @@ class Scope:
             case Member():
                 return _member(self.value(node.parts[0]), node.name)
             case Cast():
-                values, scale = (
-                    cast(self.value(node.parts[0]), dtype_of(node.type)),
-                    node.type.scale,
-                )
-                return values if scale is None else values.round(scale, "half_away_from_zero")
+                return self._cast(node)
             case Call():
                 return self._call(node)
         raise MisuseError(f"Only {', '.join(_WITH_LAMBDAS)} take a lambda, after their values.")
+
+    def _cast(self, node: Cast) -> pl.Series:
+        given, dtype = node.parts[0], dtype_of(node.type)
+        if dtype == pl.String and isinstance(given, Cast) and given.type.digits:
+            return decimal_text(self.value(given), scale=given.type.digits[1])
+        values = cast(self.value(given), dtype)
+        return as_decimal(values, *node.type.digits) if node.type.digits else values
 
     def _column(self, node: Name) -> pl.Series:
         if node.source and node.source not in self.sources:
@@ -108,15 +111,15 @@ class Scope:
             raise MisuseError("EXPLODE belongs in the select list, outside lambdas and EXPLODEs.")
         if call.name in _WITH_LAMBDAS:
             return self._with_lambdas(call)
+        if call.name not in (*FUNCTIONS, "STRUCT"):
+            near = suggestion(call.name, [*FUNCTIONS, *_WITH_LAMBDAS, "EXPLODE"])
+            raise MisuseError(f"The function {call.name} is not supported. {near}")
         arguments = [self.value(part) for part in call.parts]
         if call.name == "STRUCT":
             names = [str(part.value) for part in call.parts[::2] if isinstance(part, Literal)]
             if not names:
                 raise MisuseError("A STRUCT needs at least one field.")
             return pl.DataFrame(dict(zip(names, arguments[1::2], strict=True))).to_struct()
-        if call.name not in FUNCTIONS:
-            near = suggestion(call.name, [*FUNCTIONS, *_WITH_LAMBDAS, "EXPLODE"])
-            raise MisuseError(f"The function {call.name} is not supported. {near}")
         return FUNCTIONS[call.name].apply(call, arguments)
 
     def _with_lambdas(self, call: Call) -> pl.Series:

@@ -26,6 +26,10 @@ _DIRECTIVES = {
     **{"ss": "%S", "s": "%-S", "SSS": "%3f", "SSSSSS": "%6f"},
     **{"Z": "%z", "xx": "%z", "xxx": "%:z", "X": "%:::z", "XX": "%z", "XXX": "%:z"},
 }
+_SHAPES = {
+    **{"Y": "[0-9]{4}", "j": "[0-9]{1,3}", "f": "[0-9]+", "z": "(?:Z|[-+][0-9:]+)"},
+    **dict.fromkeys("BbAap", "[A-Za-z]+"),
+}
 
 
 def _strftime(pattern: str, is_for_parsing: bool = False) -> str:
@@ -79,6 +83,20 @@ def _parse(text: pl.Series, pattern: str, zone: str = "UTC") -> pl.Series:
     return _from_zone(moment, zone)
 
 
+def _parse_date(text: pl.Series, pattern: str) -> pl.Series:
+    """Whatever follows the date is passed over, such as the time in ``2026-03-02T12:00``."""
+    pieces = re.findall(r"%[-#0-9]*.|.", _strftime(pattern, is_for_parsing=True))
+    shape = "".join(_shape(piece) for piece in pieces)
+    return _parse(text.str.extract(f"^{shape}", 0), pattern).cast(pl.Date)
+
+
+def _shape(piece: str) -> str:
+    """A regular expression for what one directive, or one plain character, stands for."""
+    if len(piece) == 1 or piece == "%%":
+        return pl.escape_regex(piece[-1])
+    return _SHAPES.get(piece[-1], "[0-9]{1,2}")
+
+
 def _shift(sign: int, unit: str, amount: pl.Series, moment: pl.Series) -> pl.Series:
     if not (size := _UNIT_MILLISECONDS.get(unit.removesuffix("S"))):
         raise MisuseError(f"The unit must be one of {'S, '.join(_UNIT_MILLISECONDS)}S.")
@@ -105,7 +123,7 @@ TIME_FUNCTIONS = {
         "integer text! text!?", lambda count, *how: _format(from_milliseconds(count), *how)
     ),
     "PARSE_TIMESTAMP": _parser(lambda moment: moment),
-    "PARSE_DATE": _parser(lambda moment: moment.cast(pl.Date)),
+    "PARSE_DATE": Function("text text!", _parse_date),
     "STRINGTOTIMESTAMP": _parser(_milliseconds),
     "CONVERT_TZ": Function("timestamp text! text!", _convert_zone),
     "TIMESTAMPADD": Function("text! integer timestamp", partial(_shift, 1)),

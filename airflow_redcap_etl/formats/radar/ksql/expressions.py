@@ -48,7 +48,7 @@ def parse_type(tokens: Tokens) -> Type:
         sizes = tokens.listed(lambda: tokens.take("a number", "number"), ")")
         if len(sizes) != 2 or not all(size.isdigit() and len(size) < 3 for size in sizes):
             raise place.error("DECIMAL takes a precision and a scale.", "Write DECIMAL(10, 2).")
-        return Type("DOUBLE", scale=int(sizes[1]))
+        return Type("DOUBLE", digits=(int(sizes[0]), int(sizes[1])))
     if name not in ("ARRAY", "MAP", "STRUCT"):
         known = [*_SCALARS, "DECIMAL", "ARRAY", "MAP", "STRUCT"]
         raise place.error(f"There is no type {name}.", suggestion(name, known))

@@ -22,7 +22,7 @@ class Type:
     name: str
     item: "Type | None" = None  # of an ARRAY, or a MAP's values
     fields: tuple[tuple[str, "Type"], ...] = ()  # of a STRUCT
-    scale: int | None = None  # of a DECIMAL
+    digits: tuple[int, int] | None = None  # of a DECIMAL: in all, and after the point
 
 
 @dataclass(frozen=True)
