@@ -1,14 +1,17 @@
-"""JDBC URLs, and placeholders in users' SQL."""
+"""Database URLs, and the placeholders and statements in users' SQL."""
 
 import random
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
 from airflow_redcap_etl.core.connections import Tls
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.core.urls import parse_database_url
+from airflow_redcap_etl.databases import open_database
 from airflow_redcap_etl.databases.placeholders import fill
+from airflow_redcap_etl.databases.scripts import split_script
 
 
 @pytest.mark.parametrize(
@@ -87,3 +90,47 @@ def test_only_placeholders_are_replaced(dialect, sigil, inert):
 
 def test_a_negative_number_begins_no_comment():
     assert fill("SELECT 1-:a::int", "postgres", ":", lambda _: "-1") == "SELECT 1- -1::int"
+
+
+def test_any_login_comes_back_from_each_kind_of_url():
+    rng = random.Random(2)
+    for _ in range(200):
+        login = ["".join(rng.choices("ab:@/?#&;={}%+ é", k=rng.randint(1, 8))) for _ in "up"]
+        user, password = (quote(each, safe="") for each in login)
+        braced = ["{" + each.replace("}", "}}") + "}" for each in login]
+        for url in (
+            f"postgresql://{user}:{password}@h/d",
+            f"jdbc:mysql://h/d?user={user}&password={password}",
+            "jdbc:sqlserver://h;user={};password={};database=d".format(*braced),
+        ):
+            found = parse_database_url(url, Path())
+            assert [found.user, found.password, found.host, found.database] == [*login, "h", "d"]
+
+
+@pytest.mark.parametrize(
+    ("url", "own"),
+    [
+        (
+            "postgresql://h/d",
+            [
+                "DO $q$ BEGIN PERFORM 1; END $q$",
+                "SELECT E'\\';', '\\' /* /* ; */ ; */, 1",
+                "CREATE FUNCTION f() RETURNS int BEGIN ATOMIC SELECT CASE WHEN a THEN 1 END; END",
+            ],
+        ),
+        (
+            "sqlite:///unused.db",
+            ["SELECT [;], `;`, '\\'", "CREATE TRIGGER g AFTER INSERT ON t BEGIN SELECT 1; END"],
+        ),
+    ],
+)
+def test_any_statements_come_back_from_a_script_with_their_lines(url, own, tmp_path):
+    rng, db = random.Random(3), open_database(parse_database_url(url, tmp_path), None)
+    statements = [*own, "SELECT ';''\n;é'", 'SELECT 1 AS ";"', "SELECT 1 -- ';\n+ 1", "VACUUM"]
+    for _ in range(60):
+        script, expected = "", []
+        for sql in rng.choices(statements, k=4):
+            script += rng.choice(["", "\n\n", "\t", ";", "-- it's;\n", "/* ;\n' */ "])
+            expected.append((sql, script.count("\n") + 1))
+            script += f"{sql};"
+        assert list(split_script(db, script.removesuffix(rng.choice(["", ";"])))) == expected

@@ -1,3 +1,5 @@
+import random
+
 import msgspec
 import pytest
 
@@ -19,6 +21,15 @@ from tests.redcap.pure.designs import design, field, replies
 )
 def test_choices(text, choices):
     assert parse_choices(text) == choices
+
+
+def test_any_choices_come_back():
+    chance, words = random.Random(1), ["Yes", "né", "1", "a, b", "(5%)", "<5", '"x"', "x |or| y"]
+    for _ in range(300):
+        codes = chance.sample(["0", "1", "-9", "01", "1.5", "a", "A_b"], chance.randint(1, 5))
+        choices = {code: chance.choice(words) for code in codes}
+        comma, bar = chance.choice([",", ", ", " , "]), chance.choice(["|", " | ", " |\n"])
+        assert parse_choices(bar.join(map(comma.join, choices.items()))) == choices
 
 
 def test_missing_codes_follow_the_choices_even_with_a_comma_in_their_label():

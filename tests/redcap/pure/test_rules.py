@@ -1,5 +1,6 @@
 import csv
 import io
+import random
 import subprocess
 import sys
 
@@ -174,3 +175,37 @@ def test_a_combined_table_has_the_shared_columns_once_and_a_key_of_its_own():
         "FIELD,b_timestamp,datetime",
         "FIELD,x,string",
     ]
+
+
+def test_any_rules_come_back_however_they_are_saved_and_damage_names_a_line():
+    chance = random.Random(1)
+    rows_types = ["EVENTS", "REPEATING_INSTRUMENTS", "EVENTS & REPEATING_EVENTS", "_a;_b"]
+    for _ in range(200):
+        rows, expected = [], {}
+        for table in (f"t{number}" for number in range(chance.randint(1, 4))):
+            parent = chance.choice([None, *expected])
+            rows.append(["TABLE", table, parent or "id", chance.choice(rows_types)])
+            rows[-1][3] = rows[-1][3] if parent else "ROOT"
+            types = chance.choices(["int", "date", "string", "radio"], k=chance.randrange(4))
+            fields = [
+                (f"f{n}", kind, chance.choice([f"f{n}", "c"])) for n, kind in enumerate(types)
+            ]
+            rows += [["FIELD", *each] for each in fields] + chance.choice([[], [[""]], [["# a"]]])
+            expected[table] = (parent, fields)
+        text = io.StringIO()
+        csv.writer(
+            text,
+            delimiter=chance.choice(",;\t"),
+            quoting=chance.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+            lineterminator=chance.choice(["\n", "\r\n", "\r"]),
+        ).writerows(row + [""] * chance.randrange(3) for row in rows)
+        rules = parse_rules(sound := text.getvalue(), None)
+        assert not rules.problems
+        assert expected == {
+            table.name: (table.parent, [(f.field, f.type, f.column) for f in table.fields])
+            for table in rules.tables
+        }
+        at = chance.randrange(len(sound))
+        damaged = sound[:at] + chance.choice('",;:&(\0é') + sound[at + 1 :]
+        for problem in parse_rules(damaged, None).problems:
+            assert problem.line or "no transformation rules" in problem.cause
