@@ -38,7 +38,7 @@ from airflow_redcap_etl.formats.redcap.load.survey import (
 )
 from airflow_redcap_etl.formats.redcap.schema import SystemTable, merge_schemas, widened
 
-MAX_PAGES_HELD = 10  # where one writer at a time means that a whole batch waits in memory
+MAX_PAGES_HELD = 16  # where one writer at a time means that a whole batch waits in memory
 
 
 @dataclass(frozen=True, repr=False)
