@@ -1,5 +1,6 @@
 """The part of an adapter that connects, explains errors and takes turns."""
 
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -14,6 +15,11 @@ from airflow_redcap_etl.core.connections import Address, HookedDatabase
 from airflow_redcap_etl.core.errors import BusyError, EtlError
 
 LOCK_POLL_SECONDS = 0.1
+
+
+def before_any_text(quoted_sql: str, marks: str = "'") -> str:
+    """A syntax error quotes the SQL around it. From a string or comment on, that may be a value."""
+    return re.sub(rf"(?s)(?:[{marks}]|--|/\*).*", "...", quoted_sql)
 
 
 class Connector(ABC):

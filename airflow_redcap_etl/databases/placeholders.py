@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sqlglot import TokenType
 
+from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.databases.scripts import tokenize
 
 
@@ -40,3 +41,28 @@ def fill(sql: str, dialect: str, sigil: str, replace: Callable[[Placeholder], st
             pieces += [sql[done : found.start()], gap, text]
             done = found.end()
     return "".join([*pieces, sql[done:]])
+
+
+def without_texts(sql: str, dialect: str) -> str:
+    """SQL fit for a log: its strings and comments, which may hold a password or a name, are out."""
+    try:
+        return _without_texts(sql, dialect).strip()
+    except EtlError:
+        return "(a quote or comment is never closed)"
+
+
+def _without_texts(sql: str, dialect: str) -> str:
+    pieces, done = [], 0
+    for token in tokenize(sql, dialect):
+        gap, text = sql[done : token.start], sql[token.start : token.end + 1]
+        if token.token_type == TokenType.HINT:
+            continue
+        is_body = pieces and pieces[-1].upper() in ("DO", "AS")
+        if token.token_type == TokenType.HEREDOC_STRING and is_body:
+            text = f"$$ {without_texts(token.text, dialect)} $$"
+        elif token.token_type.name.endswith("STRING"):
+            text = "'...'"
+        comments = r"\S(?s:.*\S)?"
+        pieces += [re.sub(comments, "", gap) or " " * bool(gap), text]
+        done = token.end + 1
+    return "".join(pieces)

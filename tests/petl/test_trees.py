@@ -143,7 +143,7 @@ def test_a_password_in_a_parameter_stays_secret(tree, postgres):
     results = tree.attempt(job), tree.run(job, dry_run=True)
     said = "".join(str(message) for result in results for message in result.messages)
     assert 'column "***" does not exist' in said
-    assert "pasword '***'" in said
+    assert "pasword '...'" in said
     assert "hunter2" not in said + str(postgres.table("_etl_runs"))
 
 

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from airflow_redcap_etl.core.errors import EtlError, TransientError
 from airflow_redcap_etl.databases.base import RowTooWideError
-from airflow_redcap_etl.databases.connector import Connector
+from airflow_redcap_etl.databases.connector import Connector, before_any_text
 from airflow_redcap_etl.databases.staging import OWN_PREFIX, short_hash
 
 LOCK_WAIT_SECONDS = 1  # new readers queue behind a statement that waits
@@ -24,15 +24,30 @@ DENIED = {1044, 1142, 1143}
 BAD_LOGIN = {1044, 1045, 1049, 1130, 1698}
 TRANSIENT = {0, 1040, 1053, 1158, 1159, 1160, 1161, LOCK_WAIT, 1213, 1317, 1927, 4031}
 CONNECTION_LOST = {2002, 2003, 2005, 2006, 2013, 2055}
-# Their messages quote names or the user's own SQL. Any other may quote a value.
-WITHOUT_VALUES = {1005, 1007, 1046, 1048, 1050, 1051, 1052, 1054, 1060, 1061, 1064, 1091, 1114}
+SYNTAX_ERROR = 1064
+# Their messages quote only names. Any other may quote a value.
+WITHOUT_VALUES = {1005, 1007, 1046, 1048, 1050, 1051, 1052, 1054, 1060, 1061, 1091, 1114}
 WITHOUT_VALUES |= {1136, 1146, 1227, 1264, 1265, 1305, 1347, 1356, 1359, 1364, 1406, 1451, 1452}
 WITHOUT_VALUES |= DENIED | BAD_LOGIN | TRANSIENT | CONNECTION_LOST | {1074, 1153, 1170, 2026}
+# A user's SIGNAL says what it likes, under one of its usual numbers or one that servers lack.
+SIGNALS = {1642, 1643, 1644}
+SERVERS_NUMBERS = range(1004, 7000)
 
 
 def number_and_text(error: BaseException | None) -> tuple[int, str]:
     number, text, *_ = (*(error.args if error else ()), 0, "")
     return (number, str(text)) if isinstance(number, int) else (0, "the connection was lost")
+
+
+def _without_values(number: int, message: str) -> str:
+    if number in WITHOUT_VALUES:
+        return message
+    if number in SIGNALS or number not in SERVERS_NUMBERS:
+        return "SIGNAL"
+    if number == SYNTAX_ERROR and (near := re.search(r"(?s) near '(.*)' at line (\d+)$", message)):
+        sql = before_any_text(near[1], "'\"#")
+        return f"A syntax error near '{sql}', at line {near[2]}"
+    return re.split("['\"`]", message)[0].strip()  # the words before the first quoted thing
 
 
 class MySqlConnector(Connector):
@@ -156,8 +171,7 @@ class MySqlConnector(Connector):
         number, message = number_and_text(error)
         if number in TOO_WIDE or re.search("Too many columns|definition is too large", message):
             return RowTooWideError("A row is too wide for MySQL.")
-        if number not in WITHOUT_VALUES:  # keep the words before the first quoted thing
-            message = re.split("['\"`]", message)[0].strip() if number != 1644 else "SIGNAL"
+        message = _without_values(number, message)
         text = f"{self}: {message.rstrip('.') or 'the connection was lost'} (error {number})."
         if number == 2026 or "CERTIFICATE_VERIFY_FAILED" in message:
             return EtlError(text, "Check db_ssl, db_ssl_verify and ca_cert_file.")

@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from airflow_redcap_etl.core.errors import EtlError, TransientError
 from airflow_redcap_etl.core.tables import Column, Storage, Table
 from airflow_redcap_etl.databases.base import Binding, Database, RowTooWideError
+from airflow_redcap_etl.databases.connector import before_any_text
 from airflow_redcap_etl.databases.schema import TableName
 from airflow_redcap_etl.databases.staging import OWN_PREFIX, short_hash
 
@@ -24,6 +25,7 @@ LOCK_TIMEOUT = "500ms"
 # SQLSTATE classes, from the manual's appendix of error codes.
 TRANSIENT_CLASSES = ("08", "40", "53", "55P03", "57")
 CLASSES_WITHOUT_VALUES = ("08", "0A", "23", "25", "28", "2B", "3", "4", "5")
+SYNTAX_ERROR = "42601"
 
 _IN_SCHEMA = """t.relnamespace = (
     SELECT oid FROM pg_namespace WHERE nspname = coalesce(nullif(:schema, ''), current_schema()))"""
@@ -145,8 +147,11 @@ class Postgres(Database):
             return self._explain_connection(error)
         if state == "54011" or "row is too big" in (error.diag.message_primary or ""):
             return RowTooWideError(f"A row is too wide for {self.title}.")
-        if state.startswith(CLASSES_WITHOUT_VALUES):
-            text = f"{self}: {error.diag.message_primary} (SQLSTATE {state})."
+        is_users_own = error.diag.source_function == "exec_stmt_raise"  # under any code it likes
+        if state.startswith(CLASSES_WITHOUT_VALUES) and not is_users_own:
+            message = error.diag.message_primary or ""
+            message = before_any_text(message, "'$") if state == SYNTAX_ERROR else message
+            text = f"{self}: {message} (SQLSTATE {state})."
         else:
             text = f"{self}: {type(error).__name__} (SQLSTATE {state}); the server's log has more."
         return TransientError(text) if state.startswith(TRANSIENT_CLASSES) else EtlError(text)

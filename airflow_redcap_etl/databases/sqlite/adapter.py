@@ -1,6 +1,7 @@
 """SQLite's facts, connections and DDL."""
 
 import os
+import re
 import sqlite3
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -62,8 +63,13 @@ class Sqlite(Database):
         return sa.create_engine("sqlite://", creator=connect, poolclass=sa.NullPool)
 
     def explain(self, error: Exception) -> EtlError:
-        text = f"{self}: {error}."
-        if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
+        code = getattr(error, "sqlite_errorcode", 0)
+        if code == sqlite3.SQLITE_CONSTRAINT_TRIGGER:  # whose message is the user's own
+            return EtlError(f"{self}: a trigger refused the change.")
+        # Values come in single quotes, as does the column that holds undecodable text.
+        message = re.sub(r"(?s)(column '.*?' with text )?'(?:.*'|.*)", r"\1'...'", str(error))
+        text = f"{self}: {message}."
+        if code & 0xFF == sqlite3.SQLITE_BUSY:
             return TransientError(text, "Close the program that holds the file open.")
         return EtlError(text)
 

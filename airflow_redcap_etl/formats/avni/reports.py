@@ -1,6 +1,7 @@
 """The report tables of one run: creating them, choosing their windows, and filling them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from airflow_redcap_etl.core.errors import EtlError, suggestion
 from airflow_redcap_etl.core.run import Message, Run
 from airflow_redcap_etl.core.values import time_zone
 from airflow_redcap_etl.databases.base import Database
+from airflow_redcap_etl.databases.placeholders import without_texts
 from airflow_redcap_etl.databases.reflection import describe
 from airflow_redcap_etl.databases.schema import TableName
 from airflow_redcap_etl.formats.avni.config import Ddl
@@ -156,13 +158,17 @@ class Reports:
                 start, end = (moment.astimezone(zone).isoformat(" ") for moment in span)
                 self._run.log(Message(f"'{table}': changes after {start}, up to {end}."))
                 for script in scripts:
-                    self._perform(script.during(span, zone))
+                    self._perform(script, span)
             if not spans[table.lower()]:
                 self._run.log(Message(f"'{table}' is up to date."))
 
-    def _perform(self, script: Script) -> None:
+    def _perform(self, script: Script, span: Span | None = None) -> None:
+        if self._is_dry:  # before the cutoffs are filled in, so that those are shown
+            script = replace(script, text=without_texts(script.text, self._db.sql_dialect))
+        if span:
+            script = script.during(span, time_zone(self._settings.timezone))
         if self._is_dry:
-            self._run.log(Message(f"Would run {script.path.name}:\n{script.text.strip()}"))
+            self._run.log(Message(f"Would run {script.path.name}:\n{script.text}"))
         else:
             self._run.log(Message(f"Running {script.path.name}"))
             script.run(self._connection)

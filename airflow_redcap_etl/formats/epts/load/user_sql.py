@@ -6,6 +6,7 @@ from airflow_redcap_etl.core.errors import ConfigError, EtlError, Problem
 from airflow_redcap_etl.core.run import Result
 from airflow_redcap_etl.databases import live
 from airflow_redcap_etl.databases.base import Database
+from airflow_redcap_etl.databases.placeholders import without_texts
 from airflow_redcap_etl.databases.scripts import split_script
 from airflow_redcap_etl.files import read_text
 from airflow_redcap_etl.formats.epts.classes import built_in, find_class
@@ -45,7 +46,8 @@ def run_startup_scripts(session: Session) -> Result:
     times = {name: value for name, value in session.values.items() if name in TIME_PARAMETERS}
     for file in scripts:
         if _only_shows(session):
-            session.say(f"Startup script {file.name}, not run:\n{read_text(file)}")
+            shown = without_texts(read_text(file), db.sql_dialect)
+            session.say(f"Startup script {file.name}, not run:\n{shown}")
         else:
             _run_script(db, bind(read_text(file), db, times), file)
             session.say(f"Startup script {file.name} done.")
@@ -65,7 +67,8 @@ def run_finalizer(session: Session) -> None:
         return
     name = conf.finalizer_full_class_name
     if _only_shows(session):
-        session.say(f"Finalizer, not run:\n{conf.sql_finalizer_query or name}")
+        shown = without_texts(conf.sql_finalizer_query, session.source.db.sql_dialect)
+        session.say(f"Finalizer, not run:\n{shown or name}")
     elif name and not built_in(name):
         key, classes = "finalizerFullClassName", session.job.settings.classes
         find_class(conf, key, name, classes)(dict(session.values))

@@ -1,5 +1,6 @@
 """``sql-execution`` jobs."""
 
+from airflow_redcap_etl.databases.placeholders import without_texts
 from airflow_redcap_etl.formats.petl.config.datasources import Datasource
 from airflow_redcap_etl.formats.petl.config.sections import JobFile
 from airflow_redcap_etl.formats.petl.leaves import SqlExecution
@@ -12,7 +13,9 @@ def run_scripts(job: SqlExecution, session: Session) -> None:
     options = session.run.options
     for file, text in scripts:
         if options.dry_run and not options.commit:
-            session.say(f"Would run {file.name}:\n{text}")
+            # Scrubbed first: a quote within a secret would end the string around it.
+            shown = without_texts(session.scrub(text), session.open(job.target).sql_dialect)
+            session.say(f"Would run {file.name}:\n{shown}")
         else:
             run_script(session, job.target, file, text, job.delimiter)
             session.say(f"Ran {file.name}.")

@@ -68,8 +68,10 @@ def _run_scripts(
         (script, *statement) for script in scripts for statement in statements(db, script, title)
     ]
     if options.dry_run and not options.commit:
+        from airflow_redcap_etl.databases.placeholders import without_texts  # slow to import
+
         for _, sql, _ in work:
-            session.journal.say(f"{title}, not run:\n{sql}", task)
+            session.journal.say(f"{title}, not run:\n{without_texts(sql, db.sql_dialect)}", task)
         return 0
     db.create()
     with db.script_session() as cursor:
