@@ -28,8 +28,9 @@ def file_routes(plan: Plan) -> list[FileRoute]:
 
 
 def _path(session: "Session", route: FileRoute) -> Path:
-    origin = session.job.for_path(session.config.origin_app_location_code)
-    return session.job.root / "data" / origin / (route.name.name + SUFFIXES[route.output])
+    return (
+        session.job.root / "data" / session.job.origin / (route.name.name + SUFFIXES[route.output])
+    )
 
 
 def _is_printed(session: "Session", route: FileRoute) -> bool:
@@ -95,7 +96,7 @@ def write_part(session: "Session", route: FileRoute, page: int, rows: pl.DataFra
         rows = rows.with_columns(as_text(each) for each in rows if each.dtype == pl.Binary)
         text = "".join(f",\n{line}" for line in rows.write_ndjson().split("\n")[:-1])
     else:
-        if route.output == "csv" and not session.job.settings.csv_exact:
+        if _is_sheet(session, route) and not session.job.settings.csv_exact:
             texts = [guard_formulas(each) for each in rows if each.dtype == pl.String]
             rows = rows.with_columns(safe for safe, _ in texts)
             guarded = sum(count for _, count in texts)
@@ -127,7 +128,7 @@ def assemble(session: "Session", plan: Plan) -> None:
     """Repeating it changes nothing, as each file's length from before is on record."""
     files: dict[Path, list[FileRoute]] = {}
     for route in file_routes(plan):
-        if route.output == "console":
+        if _is_printed(session, route):
             sys.stdout.write(_header(route).decode())
             sys.stdout.writelines(part.read_bytes().decode() for part in _parts(session, [route]))
         else:
@@ -136,6 +137,8 @@ def assemble(session: "Session", plan: Plan) -> None:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with session.turn.db.locked(str(path)):
             _append(session, path, routes, f"length {digest(plan.of.name, path.name)}")
+        if routes[0].output == "console":
+            session.say(f"The console's rows are kept out of the log, and are in {path}.")
 
 
 def _append(session: "Session", path: Path, routes: list[FileRoute], name: str) -> None:
@@ -150,7 +153,7 @@ def _append(session: "Session", path: Path, routes: list[FileRoute], name: str) 
                 shutil.copyfileobj(old, file)
             file.truncate(file.seek(kept))
         else:
-            file.write({"csv": _header(routes[0]), "json": b"["}.get(output, b""))
+            file.write({"dump": b"", "json": b"["}.get(output, _header(routes[0])))
         for part in _parts(session, routes):
             is_first = output == "json" and file.tell() == 1
             file.write(part.read_bytes()[is_first:])  # without the comma before the first row
