@@ -55,7 +55,9 @@ def _message(mail: Mail, sender: str, recipient: str) -> EmailMessage:
     message = EmailMessage()
     headers = {"From": sender, "To": recipient, "Subject": mail.subject}
     for name, text in headers.items():
-        message[name] = " ".join(text.split())  # a line break would start another header
+        # A line break would start another header, also one hidden in an =?encoded word?=.
+        decoded = str(message.policy.header_store_parse(name, " ".join(text.split()))[1])
+        message[name] = " ".join(decoded.split()).replace("=?", "= ?")
     message["Date"] = formatdate(localtime=True)
     message["Message-ID"] = make_msgid(domain=socket.gethostname())
     message["Auto-Submitted"] = "auto-generated"
@@ -108,7 +110,8 @@ def post_webhook(run: Run, target: str, payload: dict[str, Any]) -> None:
     try:
         with open_pool(target, silence=TIMEOUT_SECONDS) as pool, _unlogged():
             body = msgspec.to_builtins(payload | {"text": text})
-            status = pool.request("POST", target, json=body).status
+            with pool.request("POST", target, json=body, preload_content=False) as reply:
+                status = reply.status  # its body is left unread, however large
     except urllib3.exceptions.HTTPError as error:
         raise EtlError(f"The webhook at {host} was not reached ({type(error).__name__}).") from None
     if status >= 300:

@@ -97,12 +97,14 @@ class Job:
         return substitute(self.config.sync_stage_schema, self.parameters).lower()
 
     def path(self, written: str) -> Path:
-        for name in PARAMETER.findall(written):
-            if re.search(r"[/\\\0]|^\.\.$", str((self.row or {}).get(name))):
-                raise EtlError(
-                    f"The dynamic row's '{name}' is not a plain name, so not for a path."
-                )
-        return beside(self.config.at.file, substitute(written, self.parameters))
+        """A dynamic row may not lead to another folder, also by way of a param."""
+        marked = {
+            name: "\0" if re.search(r"[/\\\0]|\A\.+\Z", str(value)) else value
+            for name, value in (self.row or {}).items()
+        }
+        if "\0" in (text := substitute(written, replace(self, row=marked).parameters)):
+            raise EtlError(f"The dynamic row's value in '{written}' is no plain name for a path.")
+        return beside(self.config.at.file, text)
 
     @property
     def root(self) -> Path:

@@ -39,6 +39,8 @@ def refuse_unstorable(db: Database, layout: Layout, system: Sequence[Table]) -> 
         raise EtlError(
             f"Names that start with {OWN_PREFIX} are taken: {listed(reserved)}.", "Rename."
         )
+    if not db.has_sql and (paths := [name for name in relations if set(name) & set("/\\")]):
+        raise EtlError(f"These cannot name files: {listed(paths)}.", "Leave out the slashes.")
     most = db.max_name_bytes or float("inf")
     long = [f"'{name}'" for name in relations if len(name.encode()) > most]
     long += [f"'{t.name}.{name}'" for t in tables for name in t.names if len(name.encode()) > most]
