@@ -1,8 +1,11 @@
 """A folder of Parquet files, staged and published as CSV files are."""
 
+import os
+import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import polars as pl
 import sqlalchemy as sa
@@ -64,7 +67,7 @@ class ParquetStaging(FileStaging):
     def _append(self, name: str, part: str, cells: pl.DataFrame) -> None:
         stem = f"{short_hash(name)}.{part}"
         number = len(list(self.folder.glob(f"{stem}.*.part")))
-        with writing(self.folder / f"{stem}.n{number:08}.part", "ab") as file:
+        with _writing(self.folder / f"{stem}.n{number:08}.part") as file:
             cells.write_parquet(file, compression="lz4", statistics=False)
 
     def read(self, connection: sa.Connection, table: Table) -> Iterator[tuple[Any, ...]]:
@@ -72,8 +75,20 @@ class ParquetStaging(FileStaging):
 
     def _assemble(self, table: Table, target: Path) -> None:
         parts, empty = self._parts(table.name), pl.LazyFrame(schema=_schema(table))
-        with writing(target, "ab") as file:
+        with _writing(target) as file:
             (pl.scan_parquet(parts, glob=False) if parts else empty).sink_parquet(file)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[IO[bytes]]:
+    """Polars reports a full disk as an error of its own, whose text we could not show."""
+    try:
+        with writing(path, "ab") as file:
+            yield file
+    except pl.exceptions.ComputeError as error:
+        if not (found := re.search(r"\(os error (\d+)\)", str(error))):
+            raise
+        raise OSError(int(found[1]), os.strerror(int(found[1]))) from None
 
 
 def _shown(column: ViewColumn) -> pl.Expr:
