@@ -62,9 +62,8 @@ def test_mysqls_own_types_are_read_exactly(mysql):
     assert rows(mysql, "SELECT * FROM t") == [
         (True, 0x3130, 2, "0000-00-00", "-30:00:00", tiny, 7, "é", b"a\0", 2020, "x")
     ]
-    assert rows(mysql, "SELECT MAX(a), MAX(b), COALESCE(b), IF(1, b, b), NULL FROM t") == [
-        (True, 0x3130, 0x3130, 0x3130, None)
-    ]
+    sql = "SELECT MAX(a), MAX(b), COALESCE(b), IF(1, b, b), NULL FROM t GROUP BY b"
+    assert rows(mysql, sql) == [(True, 0x3130, 0x3130, 0x3130, None)]
     for sql in (
         "SELECT b FROM t UNION SELECT b FROM t",
         "SELECT * FROM (SELECT b FROM t LIMIT 1) s",
@@ -104,8 +103,10 @@ def test_rows_come_in_frames_and_may_be_left_unread(db, monkeypatch):
 def test_an_error_in_mid_stream_names_the_source(mysql, adapter):
     target = adapter("postgresql")
     run(target, "CREATE TABLE v (n INT)")
-    run(mysql, "CREATE VIEW v AS SELECT (SELECT 1 FROM seq_1_to_2 t WHERE t.seq + 9000 < s.seq) n"
-        " FROM seq_1_to_9999 s")  # fmt: skip
+    run(mysql, "CREATE TABLE s (n INT PRIMARY KEY)")
+    write(mysql, "s", n=range(9999))
+    run(mysql, "CREATE VIEW v AS SELECT (SELECT 1 FROM s t WHERE t.n < 2 AND t.n + 9000 < s.n) n"
+        " FROM s")  # fmt: skip
     with pytest.raises(EtlError, match=r"^mysql://.*more than 1 row"):
         copy(mysql, target, "v")
     assert rows(target, "SELECT * FROM v") == []

@@ -155,7 +155,8 @@ def test_record_ids_must_fit_their_column(redcap, postgres, configure, column, i
 
 @pytest.mark.parametrize("kind", ["postgresql", "mysql"])
 def test_database_tls_follows_the_config(study, new_database, configure, redcap_tls, kind):
-    database = new_database(kind)
+    if not (database := new_database(kind)).server.ca_file:
+        pytest.skip("the server's certificate is not ours")
     by_name = database.db_connection.replace("127.0.0.1", "localhost")
     verified = {"db_ssl_verify": 1, "ca_cert_file": database.server.ca_file}
     other_ca = verified | {"ca_cert_file": redcap_tls.certificates.ca_file}
