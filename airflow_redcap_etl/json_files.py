@@ -51,7 +51,8 @@ class Syntax(NamedTuple):
 def parse_object(text: str, file: Path, syntax: Syntax = Syntax()) -> Object:  # noqa: B008 (frozen)
     parser = _Parser(text, file, syntax)
     if parser.peek() != "{":
-        raise parser.refuse("The JSON is not an object.", "Put it in { }, with nothing before.")
+        fix = _FIXES.get(parser.peek(), "Put it in { }, with nothing before.")
+        raise parser.refuse("The JSON is not an object.", fix)
     found: Object = parser.value(depth=1)
     if parser.peek():
         raise parser.expected("the end of the file")

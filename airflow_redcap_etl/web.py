@@ -1,4 +1,4 @@
-"""HTTP connections. urllib3 reads a large reply at far less cost than httpx."""
+"""HTTP connections, and replies of a bounded size."""
 
 import ssl
 from pathlib import Path
@@ -12,6 +12,7 @@ from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.core.version import __version__
 
 CONNECT_SECONDS = 20
+READ_BYTES = 32 << 20  # most replies in one piece, and so without a copy
 
 
 def open_pool(
@@ -35,11 +36,22 @@ def open_pool(
         options["cert_reqs"] = ssl.CERT_NONE
         urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)  # the config chose it
     proxy = getproxies().get(target.scheme or "")
-    if not proxy or proxy_bypass(target.host or ""):
+    if not proxy or proxy_bypass(target.netloc or ""):
         return urllib3.PoolManager(**options)
     through = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
     login = urllib3.make_headers(proxy_basic_auth=through.auth and unquote(through.auth))
     return urllib3.ProxyManager(through.url, proxy_headers=login, **options)
+
+
+def read_at_most(response: urllib3.BaseHTTPResponse, limit: int) -> bytes | None:
+    """The body of a reply that was not preloaded. None if, decompressed, it passes the limit."""
+    pieces, size = [], 0
+    for piece in response.stream(READ_BYTES):
+        pieces.append(piece)
+        size += len(piece)
+        if size > limit:
+            return None
+    return b"".join(pieces)
 
 
 def _trust(verify: bool, ca_file: Path | None) -> ssl.SSLContext:

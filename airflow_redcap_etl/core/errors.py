@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
+MOST_PROBLEMS_SHOWN = 100  # an error's text goes to Airflow's database, and into mail
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -42,7 +44,10 @@ class ConfigError(EtlError):
     """Every problem found in a config, or in the files it names."""
 
     def __init__(self, *problems: Problem) -> None:
-        super().__init__("\n".join(map(str, problems)))
+        lines = [str(problem) for problem in problems[:MOST_PROBLEMS_SHOWN]]
+        if more := len(problems) - len(lines):
+            lines.append(f"There are {more:,} more.")
+        super().__init__("\n".join(lines))
         self.problems = problems
 
 

@@ -37,6 +37,7 @@ def split_script(db: Database, script: str) -> Iterator[Statement]:
             yield Statement(script, 1)
         return
     tokens, first = tokenize(script, db.sql_dialect), 0
+    line, counted = 1, 0
     for index, token in enumerate([*tokens, None]):
         if token and token.token_type != TokenType.SEMICOLON:
             continue
@@ -46,5 +47,6 @@ def split_script(db: Database, script: str) -> Iterator[Statement]:
             words = [script[word.start : word.end + 1].upper() for word in tokens[first:index]]
             if token and not db.ends_statement(sql, words):
                 continue
-            yield Statement(sql.strip(), script.count("\n", 0, start) + 1)
+            line, counted = line + script.count("\n", counted, start), start
+            yield Statement(sql.strip(), line)
         first = index + 1

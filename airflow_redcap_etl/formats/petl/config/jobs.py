@@ -135,7 +135,8 @@ def _require_file(section: Section, key: str, folder: Path, name: str, what: str
 
 def _runaway(section: Section) -> RunawayError:
     chain = section.chain
-    again = next((index for index, link in enumerate(chain) if link in chain[:index]), None)
+    # One line may be two links: a nested job, and the template that it names.
+    again = next((index for index, link in enumerate(chain) if chain[:index].count(link) > 1), None)
     if again is None:
         cause, fix = f"Jobs nest over the limit of {MAX_DEPTH} levels.", "Flatten the tree."
     else:

@@ -9,7 +9,7 @@ from airflow_redcap_etl.core.errors import EtlError
 
 MAX_DEPTH = 50
 MAX_GROWTH = 4 << 20  # characters that variables may add to one text
-REFERENCE = re.compile(r"\$\$\{|\$\{([^}]*)\}")
+REFERENCE = re.compile(r"\$\$\{|\$\{([^}]{0,500}+)\}")
 _SECRET = re.compile(r"passw|passphrase|pwd|secret|token|credential|api.?key|(?<![a-z])pass$", re.I)
 Lookup = Callable[[str], str | None]
 

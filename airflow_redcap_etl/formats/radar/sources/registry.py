@@ -17,9 +17,10 @@ from airflow_redcap_etl.core.connections import AIRFLOW_SCHEME
 from airflow_redcap_etl.core.errors import EtlError, TransientError
 from airflow_redcap_etl.core.run import Run
 from airflow_redcap_etl.core.urls import connection_id, without_secrets
-from airflow_redcap_etl.web import open_pool
+from airflow_redcap_etl.web import open_pool, read_at_most
 
 TIMEOUT_SECONDS = 30
+MAX_REPLY_BYTES = 16 << 20
 HEADER_BYTES = 5  # a zero, then the schema's id
 UNKNOWN_SCHEMA = 40403  # the registry's own error code; a bare 404 means a wrong address
 
@@ -56,7 +57,8 @@ class Registry:
         url, pool = self.connect()
         name = f"The schema registry at {url}"
         try:
-            reply = pool.request("GET", f"{url}/{path}")
+            with pool.request("GET", f"{url}/{path}", preload_content=False) as reply:
+                body = read_at_most(reply, MAX_REPLY_BYTES)
         except urllib3.exceptions.HTTPError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 fix = "Name its authority in ssl.ca.location, under source_options."
@@ -64,9 +66,11 @@ class Registry:
             raise TransientError(f"{name} cannot be reached ({type(error).__name__}).") from None
         if reply.status >= 500 or reply.status == HTTPStatus.TOO_MANY_REQUESTS:
             raise TransientError(f"{name} answered HTTP {reply.status}.")
+        if body is None:
+            raise EtlError(f"{name} sent over {MAX_REPLY_BYTES >> 20} MB.", "Check its address.")
         try:
-            answer = reply.json()
-        except ValueError:
+            answer = json.loads(body)
+        except (ValueError, RecursionError):
             answer = None
         if reply.status == HTTPStatus.OK and answer is not None:
             return answer

@@ -28,6 +28,7 @@ _FIELD_SYNTAX = "Write FIELD,<REDCap field>,<type>[,<column name>]."
 _MAX_SUFFIXES = 1000  # per table, its ancestors' multiplied in
 _MAX_DEPTH = 50
 _MAX_LINE = 10_000
+_MAX_SUGGESTIONS = 20  # each compares a name with every table's
 
 _SKIPPED = re.compile(r'[\s,;"]*$|[\s"]*#')
 _SEPARATOR = re.compile(r'\s*"?\w+"?(?:\s*([,;])| *(\t))')
@@ -142,7 +143,8 @@ class _Parser:
         elif owner in self.declared and owner != name:
             return None  # the parent's own fault is reported
         else:
-            fix = suggestion(owner, self.tables) or "Put the parent's TABLE line first."
+            known = self.tables if len(self.problems) < _MAX_SUGGESTIONS else ()
+            fix = suggestion(owner, known) or "Put the parent's TABLE line first."
             raise _Fault(f"Parent table '{owner}' is not defined above table '{name}'.", fix)
         self.tables[name] = table
         return table
