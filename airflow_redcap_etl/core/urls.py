@@ -67,6 +67,8 @@ def parse_port(text: str, kind: str) -> int:
 def file_address(kind: str, path: str, base: Path) -> Address:
     if not path or path == ":memory:":
         raise EtlError("The destination has no path.", "Name a SQLite file or a folder.")
+    if "\0" in path:
+        raise EtlError("The path holds a NUL.", "In a URL, write a '%' as %25.")
     return Address(kind=kind, database=os.path.realpath(base / path))
 
 
@@ -107,8 +109,8 @@ def parse_database_url(text: str, base: Path) -> Address:
 
 
 def without_secrets(url: str) -> str:
-    """A URL fit to be shown: no user, password or query."""
-    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", url)
+    """A URL fit to be shown: no login, whatever its password holds, and no query or session."""
+    return re.sub(r"(?s)(?<=://)(?:[^/?#]*:(?!\d+[/?#]).*|[^/?#]*)@|[?#;].*", "", url)
 
 
 def _parse_jdbc(text: str, base: Path) -> Address:

@@ -18,11 +18,10 @@ from airflow_redcap_etl.core.errors import EtlError, TransientError
 from airflow_redcap_etl.core.urls import without_secrets
 from airflow_redcap_etl.formats.redcap.budget import RequestBudget
 from airflow_redcap_etl.formats.redcap.settings import RedcapSettings
-from airflow_redcap_etl.web import open_pool
+from airflow_redcap_etl.web import open_pool, read_at_most
 
 MAX_REPLY_BYTES = 1 << 30
 MAX_RETRY_AFTER_SECONDS = 900
-READ_BYTES = 32 << 20  # most replies in one piece, and so without a copy
 
 T = TypeVar("T")
 Params = Mapping[str, str | Sequence[str]]
@@ -134,9 +133,11 @@ class RedcapClient:
             with self._http.request(
                 "POST", self._endpoint.url, body=form, headers=headers, preload_content=False
             ) as response:
-                body = _read(response)
+                body = read_at_most(response, MAX_REPLY_BYTES)
         except urllib3.exceptions.HTTPError as error:
             raise self._unreachable(error) from None
+        if body is None:
+            raise BadReplyError(f"A reply from REDCap passed {MAX_REPLY_BYTES >> 20} MB.")
         self._check(response, body)
         return body
 
@@ -202,16 +203,6 @@ class RedcapClient:
         self._quiet_until = max(self._quiet_until, time.monotonic() + seconds)
 
 
-def _read(response: urllib3.BaseHTTPResponse) -> bytes:
-    pieces, size = [], 0
-    for piece in response.stream(READ_BYTES):
-        pieces.append(piece)
-        size += len(piece)
-        if size > MAX_REPLY_BYTES:
-            raise BadReplyError(f"A reply from REDCap passed {MAX_REPLY_BYTES >> 20} MB.")
-    return b"".join(pieces)
-
-
 def _version(body: bytes) -> str:
     if not (version := re.fullmatch(rb'\s*"?(\d+(?:\.\d+)+)"?\s*', body)):
         raise ValueError
@@ -226,11 +217,11 @@ def _describe(body: bytes) -> str:
 
 
 def _reason(body: bytes) -> str:
-    """REDCap's own words. It lists offending values after a colon, and only names are safe."""
+    """REDCap's own words. It quotes or lists the offending values, and only names are safe."""
     try:
         text = msgspec.json.decode(body, type=dict[str, str])["error"]
     except (ValueError, KeyError):
         return ""
     if not re.search('parameter "(fields|forms)"', text):
-        text = re.split(r"[:\['\n]", text)[0]
+        text = re.split(r"""[:\[('\n]|(?<!parameter )"(?=\w)""", text)[0]
     return f": {text[:300].strip(' .')}"
