@@ -35,6 +35,23 @@ def test_each_run_covers_what_is_new(database, tmp_path):
     assert datetime.now(UTC) - status.cutoff < timedelta(hours=1)
 
 
+def test_rows_that_avnis_etl_has_yet_to_copy_are_not_missed(postgres, tmp_path):
+    def copied(schema, day):
+        row = f"'{schema}', 'Success', '2026-01-{day:02} 13:00:00+00'"
+        postgres.execute(f"INSERT INTO entity_sync_status VALUES ({row})")
+
+    columns = "schema_name TEXT, sync_status TEXT, last_sync_time TIMESTAMPTZ(3)"
+    postgres.execute(f"CREATE TABLE entity_sync_status ({columns})")
+    copied("another", 9)
+    config = write_reports(tmp_path, postgres, "report")
+    assert "no load of the schema 'clinic'" in refused(config)
+    for day in (1, 2):  # the second visit changed before the first run, and is copied after it
+        add_visits(postgres, day)
+        copied("clinic", day)
+        assert load(config).rows == {"report": 1}
+        assert cutoff_days(postgres) == {"clinic": day}
+
+
 def test_a_failure_in_the_last_script_moves_neither_rows_nor_cutoff(database, tmp_path):
     add_visits(database, 1, 2)
     load(write_reports(tmp_path, database, "report"), settings=until(1))

@@ -42,6 +42,7 @@ EXPRESSIONS = {
     "CAST(' +15 ' AS BIGINT)": 15,
     "CAST('Yes' AS BOOLEAN)": True,
     "CAST(1.25 AS DECIMAL(4, 1))": 1.3,
+    "TRANSFORM(ARRAY[5, NULL], x => x + 5)": [10, None],
     "CAST(9.96 AS DECIMAL(2, 1))": None,
     "CAST(CAST(10 AS DECIMAL(4, 2)) AS STRING)": "10.00",
     "CAST(CAST(-0.001 AS DECIMAL(4, 2)) AS STRING)": "0.00",

@@ -94,6 +94,21 @@ def upstream_cutoff(db: Database, connection: sa.Connection, after: str, run: Ru
     return utc_now()
 
 
+def avnis_cutoff(db: Database, connection: sa.Connection, schema: str, zone: str) -> datetime:
+    """How far Avni's ETL has copied, which it commits with the rows. Without Avni, the time now."""
+    name = TableName("entity_sync_status", db.shared_schema)
+    if describe(db, connection, name) is None:
+        return utc_now()
+    mine = f"schema_name = {db.literal(schema)} AND sync_status = 'Success'"
+    sql = f"SELECT MAX(last_sync_time) FROM {db.quote(name)} WHERE {mine}"
+    if (moment := single_value(db, connection, sql, f"Reading {name}")) is None:
+        raise EtlError(
+            f"{name} shows this user no load of the schema '{schema}', so there is no new cutoff.",
+            "Run Avni's ETL first, correct the 'schema' setting, or set cutoff_sql.",
+        )
+    return min(parse_time(str(moment), zone), utc_now())
+
+
 def single_value(db: Database, connection: sa.Connection, sql: str, what: str) -> Any:
     try:
         with db.explained():

@@ -8,13 +8,18 @@ import msgspec
 import sqlalchemy as sa
 
 from airflow_redcap_etl.core.errors import ConfigError, EtlError, Problem, raise_on_errors
-from airflow_redcap_etl.core.run import Message, Result, Run, Window, utc_now
+from airflow_redcap_etl.core.run import Message, Result, Run, Window
 from airflow_redcap_etl.core.status import Status
 from airflow_redcap_etl.core.values import time_zone
 from airflow_redcap_etl.databases.lease import Lease
 from airflow_redcap_etl.databases.turns import Turn
 from airflow_redcap_etl.formats.avni.coverage import BEGINNING, Coverage, Span
-from airflow_redcap_etl.formats.avni.cutoffs import SyncStatus, queried_cutoff, upstream_cutoff
+from airflow_redcap_etl.formats.avni.cutoffs import (
+    SyncStatus,
+    avnis_cutoff,
+    queried_cutoff,
+    upstream_cutoff,
+)
 from airflow_redcap_etl.formats.avni.job import Job
 from airflow_redcap_etl.formats.avni.reports import Files, Memory, Reports
 
@@ -42,7 +47,8 @@ class Session(Turn):
             elif self.settings.after:
                 new = upstream_cutoff(self.db, connection, self.settings.after, self.run)
             else:
-                new = utc_now()
+                schema = self._schema(connection) or self.job.folder.name
+                new = avnis_cutoff(self.db, connection, schema, self.settings.timezone)
         return Window(self.options.start or stored, min(new, self.options.end or new))
 
     def _schema(self, connection: sa.Connection) -> str:
