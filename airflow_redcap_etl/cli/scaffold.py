@@ -7,6 +7,7 @@ from typing import Any
 
 import pendulum
 import yaml
+from pendulum.tz.local_timezone import get_local_timezone
 
 from airflow_redcap_etl.catalog import discover
 from airflow_redcap_etl.catalog.configs import glob_for
@@ -91,7 +92,7 @@ def _one_per_config(crontab: Path, problems: list[Problem]) -> dict[Path, CronJo
 
 def _local_zone() -> str:
     """Cron keeps the machine's time, whereas Airflow's default is UTC."""
-    zone = pendulum.local_timezone()
+    zone = get_local_timezone()
     return zone.name if isinstance(zone, pendulum.Timezone) else "UTC"
 
 
