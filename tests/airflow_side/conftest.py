@@ -3,7 +3,7 @@ import pytest
 from tests.airflow_side.harness import running_airflow
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")  # idle, it would take a quarter of a core from the other tests
 def airflow(postgres_server, tmp_path_factory):
     with (
         postgres_server.database() as metadata,

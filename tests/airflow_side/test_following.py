@@ -56,8 +56,8 @@ def test_a_load_is_announced_and_a_failure_or_rehearsal_is_not(
     airflow.add_dag_file(DAG_FILE.format(folder=str(tmp_path)), "followed", "follower")
 
     def events():
-        found = airflow.api("GET", "/assets/events?source_dag_id=followed")["asset_events"]
-        return [event["extra"] for event in found]
+        found = airflow.api("GET", "/assets/events")["asset_events"]
+        return [event["extra"] for event in found if event["name"] == "etl.followed"]
 
     def outputs():
         lines = (airflow.home / "lineage.jsonl").read_text().splitlines()

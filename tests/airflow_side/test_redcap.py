@@ -1,5 +1,6 @@
 """REDCap configs under a real scheduler, Airflow's test commands and our own command."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -145,13 +146,14 @@ def test_clearing_a_failed_batch_resumes_the_run(airflow, redcap, mariadb, sqlit
     assert [row["outcome"] for row in mariadb.table("_etl_runs")] == ["success"]
 
 
-def test_ten_backfill_runs_and_a_scheduled_one_take_turns(airflow, redcap, new_database, tmp_path):
+def test_backfill_runs_and_a_scheduled_one_take_turns(airflow, redcap, new_database, tmp_path):
+    count = 10 if os.environ.get("TEST_EXHAUSTIVE") else 2
     visits = study(redcap, "visit", 10)
     live, fresh = new_database("postgresql"), new_database("postgresql")
     settings = {"schedule": "@daily", "incremental": True, "redcap_timezone": "UTC"}
     run_in_process(write_task(tmp_path / "busy" / "busy.ini", visits, live, settings=settings))
     # Each of these edits is before the cutoff, so only its own day's backfill can find it.
-    days = [datetime(2024, 3, 1, tzinfo=UTC) + timedelta(days=n) for n in range(10)]
+    days = [datetime(2024, 3, 1, tzinfo=UTC) + timedelta(days=n) for n in range(count)]
     for n, day in enumerate(days):
         visits.save(f"PATIENT-{n}", {"note": "PRIVATE backdated"}, at=f"{day:%F} 12:00")
     visits.save("PATIENT-new", {"note": "PRIVATE today"})
@@ -166,7 +168,7 @@ def test_ten_backfill_runs_and_a_scheduled_one_take_turns(airflow, redcap, new_d
     backfills[0].wait_for("start", "up_for_reschedule")
     go_on.set()
 
-    assert [run.wait() for run in (scheduled, *backfills)] == ["success"] * 11
+    assert [run.wait() for run in (scheduled, *backfills)] == ["success"] * (1 + count)
     run_in_process(write_task(tmp_path / "fresh.ini", visits, fresh))
     assert_same_tables(live, fresh)
     [(cutoff,)] = live.rows("SELECT cutoff FROM _etl_state")

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import pairwise
@@ -52,6 +53,7 @@ def test_a_finished_process_is_skipped_with_its_scripts_unless_asked(source, des
     assert destination.tables() == ["person", "visit"]
     assert run(config) == {"person": {"read": 5, "inserted": 5}}
     assert run(config) == {}
+    assert destination.rows(f"SELECT 1 FROM _etl_leases WHERE expires > {time.time()}") == []
     again = {"reRunable": True, "startupScripts": "a.sql"}
     assert run(config, settings={"overrides": again}) == {"person": {"read": 5, "kept": 5}}
     assert run(config, settings={"overrides": again | {"disabled": True}}) == {}

@@ -89,12 +89,13 @@ class Database:
     @cached_property
     def engine(self):
         quoting = {"init_command": "SET sql_mode = CONCAT(@@sql_mode, ',ANSI_QUOTES')"}
+        plain = {"sslmode": "disable"}  # every look connects anew, and a handshake takes longer
         return sa.create_engine(
             self.url,
             poolclass=sa.NullPool,
             isolation_level="AUTOCOMMIT",
             execution_options={"no_parameters": True},
-            connect_args=quoting if self.kind == "mysql" else {},
+            connect_args={"mysql": quoting, "postgresql": plain}.get(self.kind, {}),
         )
 
     def execute(self, *statements):

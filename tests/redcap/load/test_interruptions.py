@@ -30,7 +30,7 @@ def whole(version):
     return [(str(version), version, 8)]
 
 
-def chosen(moments):
+def chosen(moments, incremental=False):
     """Every step's boundary, the middle of a batch, what switches tables, and a few others."""
     if os.environ.get("TEST_EXHAUSTIVE"):
         return moments
@@ -39,6 +39,8 @@ def chosen(moments):
     publishing = [m for m in moments if m.step == "publish"]
     switches = [m for m in publishing if m.what in ("RENAME", "ALTER", "replace")]
     sample = random.Random(1).sample(publishing, 3)
+    if incremental:  # its other steps are those of a full load
+        return sorted({writes[-1], *publishing[1::5], firsts["finish"]})
     return sorted({*firsts.values(), writes[1], writes[-1], *switches[:2], *sample})
 
 
@@ -65,7 +67,7 @@ def test_a_kill_leaves_a_whole_load_and_costs_nothing(
     advance(study, 0)
     load(config)
     seen = set()
-    for version, moment in enumerate(chosen(moments_of(config)), 1):
+    for version, moment in enumerate(chosen(moments_of(config), incremental), 1):
         advance(study, version)
         kill(processes, config, moment)
         visible = database.rows(VISIBLE)
@@ -125,7 +127,7 @@ def test_a_dropped_connection_is_survived(
     )
     advance(study, 0)
     load(config)
-    for version, moment in enumerate(chosen(moments_of(config)), 1):
+    for version, moment in enumerate(chosen(moments_of(config), incremental), 1):
         advance(study, version)
         dropped = []
 

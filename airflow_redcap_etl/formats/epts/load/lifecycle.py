@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from airflow_redcap_etl.core.errors import EtlError, raise_on_errors
 from airflow_redcap_etl.core.run import Message, Result, Run, utc_now
-from airflow_redcap_etl.databases.lease import Lease
+from airflow_redcap_etl.databases.lease import Lease, UndoneError
 from airflow_redcap_etl.formats.epts.checks import file_problems
 from airflow_redcap_etl.formats.epts.job import Job
 from airflow_redcap_etl.formats.epts.load import tally, user_sql
@@ -91,7 +91,7 @@ def finalize(session: Session) -> Result:
     if job.is_dynamic:
         tallies = [checkpoints.all(tally.TALLY, tally.Tally)]
     elif not all(tallies):
-        raise EtlError("Work is left undone.", "Clear the tasks marked as successful by hand.")
+        raise UndoneError
     else:
         user_sql.run_finalizer(session)
         remove_parts(session)
@@ -114,7 +114,8 @@ def end(session: Session) -> Result:
     turn, run = session.turn, session.run
     lease = Lease.of_run(turn.ledger, run.id)
     if lease and lease.outcome == "success":  # a child's failure is not its parent's
-        with turn.db.reading() as connection:
+        with turn.db.transaction() as connection:
+            lease.release(connection, "success")  # the steps of a skipped run have retaken it
             cutoff = turn.ledger.state(connection).cutoff
         return {"cutoff": cutoff and cutoff.isoformat()}
     return turn.end(is_done=False)
