@@ -36,6 +36,16 @@ class SupersededError(EtlError):
         )
 
 
+class NotBegunError(EtlError):
+    def __init__(self) -> None:
+        super().__init__("This run has not begun.", "Clear it from its first task.")
+
+
+class UndoneError(EtlError):
+    def __init__(self) -> None:
+        super().__init__("Work is left undone.", "Clear the tasks marked as successful by hand.")
+
+
 def holder_of(run: Run) -> str | None:
     return f"{os.getpid()} {socket.gethostname()}" if run.in_one_process else None
 
@@ -210,6 +220,11 @@ class Lease:
     def record(self, connection: sa.Connection, **values: Any) -> None:
         """Add to the run's row in the audit trail."""
         connection.execute(RUNS.update().where(self._this_run(RUNS)).values(values))
+
+    def record_failure(self, cause: str) -> None:
+        """If it can be done: the database may be the trouble."""
+        with suppress(EtlError), self.ledger.db.transaction() as connection:
+            self.record(connection, error=cause)
 
     def recorded(self, connection: sa.Connection) -> sa.Row[Any]:
         return connection.execute(RUNS.select().where(self._this_run(RUNS))).one()

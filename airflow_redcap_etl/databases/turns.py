@@ -8,7 +8,7 @@ from airflow_redcap_etl.core.errors import BusyError, EtlError, explain
 from airflow_redcap_etl.core.run import Result, Run, Window
 from airflow_redcap_etl.databases import open_database
 from airflow_redcap_etl.databases.base import Database
-from airflow_redcap_etl.databases.lease import Lease
+from airflow_redcap_etl.databases.lease import Lease, NotBegunError, UndoneError
 from airflow_redcap_etl.databases.ledger import Ledger
 
 
@@ -40,15 +40,14 @@ class Turn:
     def working(self) -> Iterator[Lease]:
         """Keeps the lease alive, and leaves the cause of a failure in the run's record."""
         if (lease := Lease.of_run(self.ledger, self.run.id)) is None:
-            raise EtlError("This run has not begun.", "Clear it from its first task.")
+            raise NotBegunError
         try:
             with lease.held():
                 yield lease
         except BusyError:
             raise
         except Exception as error:
-            with suppress(EtlError), self.db.transaction() as connection:
-                lease.record(connection, error=explain(error))
+            lease.record_failure(explain(error))
             raise
 
     def end(self, is_done: bool) -> Result:
@@ -58,7 +57,7 @@ class Turn:
                 self._release("failed")
             if self.run.failed:
                 return {}
-            raise EtlError("Work is left undone.", "Clear the tasks marked as successful by hand.")
+            raise UndoneError
         return self._release("success")
 
     def _release(self, outcome: str) -> Result:

@@ -11,7 +11,7 @@ from airflow_redcap_etl.core.errors import BusyError, EtlError, explain
 from airflow_redcap_etl.core.run import Run
 from airflow_redcap_etl.databases import open_database
 from airflow_redcap_etl.databases.base import Database
-from airflow_redcap_etl.databases.lease import Lease
+from airflow_redcap_etl.databases.lease import Lease, NotBegunError
 from airflow_redcap_etl.databases.ledger import Ledger
 from airflow_redcap_etl.formats.redcap.client import RedcapClient
 from airflow_redcap_etl.formats.redcap.config import TaskConfig
@@ -139,7 +139,7 @@ class Session:
             if holds_lease:
                 self.find_leases()
                 if len(self.leases) < len(self.destinations):
-                    raise EtlError("This run has not begun.", "Clear it from its first task.")
+                    raise NotBegunError
             with self.holding_leases():
                 yield
         except BusyError:
@@ -155,5 +155,4 @@ class Session:
         with suppress(EtlError):
             self.journal.flush()
         for lease in self.leases.values():
-            with suppress(EtlError), lease.ledger.db.transaction() as connection:
-                lease.record(connection, error=error)
+            lease.record_failure(error)
