@@ -52,7 +52,8 @@ def without_texts(sql: str, dialect: str) -> str:
 
 
 def _without_texts(sql: str, dialect: str) -> str:
-    pieces, done = [], 0
+    pieces: list[str] = []
+    done = 0
     for token in tokenize(sql, dialect):
         gap, text = sql[done : token.start], sql[token.start : token.end + 1]
         if token.token_type == TokenType.HINT:

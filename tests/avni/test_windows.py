@@ -52,6 +52,13 @@ def test_rows_that_avnis_etl_has_yet_to_copy_are_not_missed(postgres, tmp_path):
         assert cutoff_days(postgres) == {"clinic": day}
 
 
+def test_a_server_that_writes_dates_its_own_way(postgres, tmp_path):
+    postgres.execute(f"ALTER DATABASE {postgres.name} SET DateStyle = 'SQL, DMY'")
+    add_visits(postgres, 1, 2)
+    config = write_reports(tmp_path, postgres, "report")
+    assert [load(config, settings=until(day)).rows for day in (1, 2)] == [{"report": 1}] * 2
+
+
 def test_a_failure_in_the_last_script_moves_neither_rows_nor_cutoff(database, tmp_path):
     add_visits(database, 1, 2)
     load(write_reports(tmp_path, database, "report"), settings=until(1))

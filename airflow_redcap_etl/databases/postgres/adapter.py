@@ -95,7 +95,8 @@ class Postgres(Database):
         if address.tls.required and not connection.pgconn.ssl_in_use:
             connection.close()
             raise EtlError(f"{self} is not using TLS.", "Set sslmode in the connection.")
-        connection.execute("SET client_encoding = 'UTF8'")
+        # psycopg reads a time with a zone in no other style. The order of day and month stays.
+        connection.execute("SET client_encoding = 'UTF8'; SET DateStyle = ISO")
         if address.schema:
             connection.execute(f"SET search_path TO {self.quote(address.schema)}")
             if connection.execute("SELECT current_schema()").fetchall() == [(None,)]:

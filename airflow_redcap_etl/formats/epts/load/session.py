@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import Any, Literal
 
 from airflow_redcap_etl.core.connections import Address
-from airflow_redcap_etl.core.errors import EtlError, raise_on_errors
+from airflow_redcap_etl.core.errors import raise_on_errors
 from airflow_redcap_etl.core.run import Message, Run, Window, utc_now
 from airflow_redcap_etl.core.values import time_zone
 from airflow_redcap_etl.databases import live, open_database
-from airflow_redcap_etl.databases.lease import Lease
+from airflow_redcap_etl.databases.lease import Lease, NotBegunError
 from airflow_redcap_etl.databases.turns import Turn
 from airflow_redcap_etl.formats.epts.config.model import Connection
 from airflow_redcap_etl.formats.epts.job import DATABASES, NOT_SUPPORTED, PARAMETER, Job, Pass
@@ -128,7 +128,7 @@ class Session:
             window = self.new_window()
             return Attempt(0, window.previous_cutoff, window.new_cutoff)
         if not (found := self.checkpoints.all(ATTEMPT, Attempt)):
-            raise EtlError("This run has not begun.", "Clear it from its first task.")
+            raise NotBegunError
         return found[0]
 
     @cached_property

@@ -127,7 +127,9 @@ class Kafka(Source):
             for number in sorted(self._cluster.topics[topic].partitions):
                 with self._explained():
                     place = TopicPartition(topic, number)
-                    low, high = self._consumer.get_watermark_offsets(place, ANSWER_SECONDS)
+                    if not (ends := self._consumer.get_watermark_offsets(place, ANSWER_SECONDS)):
+                        raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+                low, high = ends
                 # Offsets mean nothing in another cluster.
                 name = f"{self._cluster.cluster_id}/{topic}/{number}"
                 found.append(Part(topic, name, str(high), high - low))
