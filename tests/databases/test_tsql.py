@@ -85,6 +85,7 @@ def test_a_script_is_split_outside_its_blocks(adapter):
     [
         (2627, "Violation of PRIMARY KEY constraint 'pk'. The value is (secret).", EtlError, "KEY"),
         (245, "Conversion failed when converting the value 'secret'.", EtlError, "Conversion"),
+        (102, "Incorrect syntax near 'secret'.", EtlError, "syntax"),
         (50000, "secret", EtlError, "RAISERROR"),
         (208, "Invalid object name 'obs'.", EtlError, "'obs'"),
         (1205, "Transaction was deadlocked", TransientError, "deadlocked"),

@@ -117,10 +117,12 @@ def test_a_number_is_cut_short_for_an_integer_column(tree, target):
 
 
 @SQL_SERVER_TOO
-def test_a_failed_append_adds_nothing(tree, target):
+def test_a_failed_append_adds_nothing(tree, source, target):
+    numbers = ", ".join(f"({number})" for number in range(1, 5001))
+    source.execute("CREATE TABLE many (seq INT PRIMARY KEY)", f"INSERT INTO many VALUES {numbers}")
     append = import_job(dropAndRecreateTable=False)
     tree.run(append)
-    tree.sql(query="select seq, if(seq = 5000, 'too long', 'ok') from seq_1_to_5000")
+    tree.sql(query="select seq, if(seq = 5000, 'too long', 'ok') from many order by 1")
     assert "Row 5000" in tree.attempt(append).error
     assert len(people(target)) == 2
 
