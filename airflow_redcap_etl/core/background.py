@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import partial
 from queue import SimpleQueue
@@ -91,3 +91,22 @@ class Heartbeat(threading.Thread):
 
     def __exit__(self, *exception: object) -> None:
         self.ended.set()
+
+
+@contextmanager
+def one_behind() -> Iterator[Callable[[Callable[[], object]], None]]:
+    """Do each piece of work while the caller prepares the next. None outlasts the block."""
+    pending: list[Future[object]] = []
+
+    def hand_over(work: Callable[[], object]) -> None:
+        if pending:
+            pending[0].result()
+        pending[:] = [submit(work)]
+
+    with _threads(1) as submit:
+        try:
+            yield hand_over
+        finally:
+            wait(pending)
+    for future in pending:
+        future.result()

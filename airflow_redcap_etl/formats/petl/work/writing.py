@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 import sqlalchemy as sa
 
+from airflow_redcap_etl.core.background import one_behind
 from airflow_redcap_etl.databases.base import Database
 from airflow_redcap_etl.databases.rows import fit_all
 from airflow_redcap_etl.databases.schema import Field, TableInfo
@@ -25,15 +27,20 @@ def write_frames(
         f.name for f in fields if uses_defaults and f.default is not None and not f.is_auto
     ]
     lenient = [replace(f, nullable=True) if f.name in defaulted else f for f in fields]
-    written = 0
-    for frame in frames:
-        fitted = fit_all(frame, lenient, shown, written)
+
+    def append(fitted: pl.DataFrame) -> None:
         for part in _without_nulls(fitted, defaulted):
             with db.explained():
                 db.access.append(
                     connection, table.name, [f for f in fields if f.name in part], part
                 )
-        written += fitted.height
+
+    written = 0
+    with one_behind() as hand_over:  # so that the server never waits for the checks
+        for frame in frames:
+            fitted = fit_all(frame, lenient, shown, written)
+            hand_over(partial(append, fitted))
+            written += fitted.height
     return written
 
 
