@@ -75,7 +75,8 @@ def test_a_wrong_password_and_a_server_that_is_down(site, new_database, command,
         closed.bind(("127.0.0.1", 0))
         for login, words in (({}, "password"), ({"port": closed.getsockname()[1]}, "reached")):
             made.database = logged_in(database, password=MARKER, **login)
-            assert words in command(database, config := made.write(format), fails=True)
+            config = made.write(format)
+            assert words in command(database, config, fails=True)
             assert words in command(database, config, verb="check", fails=True)
     process = load_process(config, {"smtp": f"smtp://me:{MARKER}@localhost"})
     assert not markers_in((process, process.steps, process.settings, run(config)))
