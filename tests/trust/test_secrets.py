@@ -6,12 +6,14 @@ import socket
 
 import pytest
 
-from airflow_redcap_etl import cli, run
+from airflow_redcap_etl import cli, run, runner
 from airflow_redcap_etl.catalog import load_process
 from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.run import Run
 from airflow_redcap_etl.core.urls import parse_database_url, without_secrets
 from airflow_redcap_etl.databases import open_database
 from airflow_redcap_etl.databases.placeholders import without_texts
+from tests.epts import helpers as epts
 from tests.radar.studies import RESPONSES, export
 from tests.support.redcap import Reply
 from tests.trust.sites import FORMATS, MARKER, NAMES, SQL_FORMATS, add_people, logged_in, markers_in
@@ -107,6 +109,14 @@ def test_sql_is_shown_and_fails_without_its_values(site, new_database, command, 
     database.execute(*["CREATE TABLE copy (id INT PRIMARY KEY, name TEXT)"] * (format == "epts"))
     assert "DELETE FROM person WHERE id = 1 '...'" in command(database, config, "--dry-run")
     assert "syntax" in command(database, config, fails=True)
+
+
+def test_console_rows_go_to_a_file_where_steps_are_tasks(sqlite, tmp_path, capfd, monkeypatch):
+    monkeypatch.setattr(runner, "Run", lambda **keys: Run(**keys | {"in_one_process": False}))
+    item = epts.item("person", [{"tableName": "shown", "dstType": "console"}])
+    result = run(epts.write(tmp_path, add_people(sqlite), None, item))
+    assert not markers_in((capfd.readouterr(), result.messages))
+    assert f"1\t{NAMES[0]}\t" in (tmp_path / "data/site/shown.tsv").read_text()
 
 
 FAILING = {
