@@ -11,6 +11,8 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from tests.airflow_side.harness import KEEPER, eventually, running_airflow
+from tests.airflow_side.test_epts import CENTRAL, JOINED, LINKS, SITE, openmrs
+from tests.epts.helpers import write
 from tests.support.compare import assert_same_tables
 from tests.support.configs import write_task
 from tests.support.loads import clinic, load
@@ -116,3 +118,29 @@ def test_a_redcap_load_survives_a_killed_worker(workers, redcap, new_database, t
     assert tasks["many.load[4]"]["try_number"] == 2
     assert tasks["many.load[4]"]["hostname"] != victim
     assert_same_tables(shared, alone)
+
+
+def test_an_epts_merge_survives_a_killed_worker(workers, mariadb, new_database, tmp_path):
+    site, central = openmrs(mariadb, SITE), openmrs(new_database("postgresql"), CENTRAL)
+    (tmp_path / "redcap-etl.yaml").write_text("defaults: {commits_per_task: 1}")
+    write(tmp_path / "merge.json", site, central, *LINKS, operation={"processingBatch": 3})
+    workers.airflow.deploy(tmp_path, "merge")
+    waiting = """SELECT 1 FROM pg_stat_activity
+                  WHERE datname = current_database() AND wait_event_type = 'Lock'"""
+
+    with central.engine.connect() as blocker:
+        blocker.exec_driver_sql("BEGIN; LOCK TABLE visit IN SHARE MODE")
+        run = workers.airflow.trigger("merge")
+        eventually(lambda: central.rows(waiting), "the insert of the visits")
+        victim = workers.kill_the_one_running(run, "create.visit.load[0]")
+        blocker.exec_driver_sql("ROLLBACK")
+
+    assert run.wait() == "success", run.states()
+    tasks = run.tasks()
+    assert {task["hostname"] for task in tasks.values()} == {"one", "two"}
+    assert tasks["create.visit.load[0]"]["try_number"] == 2
+    assert tasks["create.visit.load[0]"]["hostname"] != victim
+    rows = {"users": 2, "person": 3, "patient": 1, "visit": 2, "encounter": 2, "obs": 4}
+    assert run.xcom("finish")["rows"] == rows
+    found = [tuple(uuid and uuid.rstrip() for uuid in row) for row in central.rows(JOINED)]
+    assert found == site.rows(JOINED)
