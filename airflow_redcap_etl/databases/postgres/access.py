@@ -21,6 +21,7 @@ from airflow_redcap_etl.databases.schema import DataType, Field, TableName, inte
 
 MAX_VARCHAR = 10_485_760
 MAX_NUMERIC_DIGITS = 1000
+ROWS_SENT_AT_ONCE = 5000  # the server works on these while the next are turned into text
 _TEXT = DataType("text", holds_nul=False)
 _ENDLESS: dict[str, Any] = {"holds_infinity": True}
 
@@ -178,13 +179,15 @@ class PostgresAccess(Access):
         return [(result.fname(place) or b"").decode() for place in places], natives
 
     def write(self, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame) -> None:
-        db, text = self.db, io.BytesIO()
+        db = self.db
         blobs = (values for values in frame if values.dtype == pl.Binary)
         frame = frame.with_columns(("\\x" + b.bin.encode("hex")).alias(b.name) for b in blobs)
-        frame.write_csv(text, include_header=False, quote_style="non_numeric")
         sql = f"COPY {db.quote(table)} ({db.quote_all(frame.columns)}) FROM STDIN (FORMAT csv)"
         with connection.connection.cursor() as cursor, cursor.copy(sql) as copy:  # type: ignore[attr-defined]
-            copy.write(text.getbuffer())
+            for part in frame.iter_slices(ROWS_SENT_AT_ONCE):
+                text = io.BytesIO()
+                part.write_csv(text, include_header=False, quote_style="non_numeric")
+                copy.write(text.getbuffer())
 
     def append(
         self,
