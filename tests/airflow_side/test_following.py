@@ -22,10 +22,10 @@ def note(context):
     (folder / f"{{context['ti'].task_id}}.failed").write_text(str(context["exception"]))
 
 load_dags(folder, globals(), default_args={{"on_failure_callback": note}})
-if followed := globals().get("dag:followed"):
-    enable_lineage(followed.get_task("finish"))
+if announced := globals().get("dag:announced"):
+    enable_lineage(announced.get_task("finish"))
 
-with DAG("follower", schedule=Asset.ref(name="etl.followed"), is_paused_upon_creation=False):
+with DAG("follower", schedule=Asset.ref(name="etl.announced"), is_paused_upon_creation=False):
     EmptyOperator(task_id="follow")
 """
 MAIL = {
@@ -47,17 +47,17 @@ def test_a_load_is_announced_and_a_failure_or_rehearsal_is_not(
     plain = {"disable_tls": True, "disable_ssl": True, "from_email": "airflow@example.org"}
     airflow.add_connection("smtp_default", "smtp", host="127.0.0.1", port=mailbox.port, extra=plain)
     write_task(
-        tmp_path / "followed.ini",
+        tmp_path / "announced.ini",
         study,
-        db_connection=airflow.add_connection("followed", **connection_to(postgres)),
+        db_connection=airflow.add_connection("announced", **connection_to(postgres)),
         settings={"notify": ["b@example.org"], "retries": 0},
         **MAIL,
     )
-    airflow.add_dag_file(DAG_FILE.format(folder=str(tmp_path)), "followed", "follower")
+    airflow.add_dag_file(DAG_FILE.format(folder=str(tmp_path)), "announced", "follower")
 
     def events():
         found = airflow.api("GET", "/assets/events")["asset_events"]
-        return [event["extra"] for event in found if event["name"] == "etl.followed"]
+        return [event["extra"] for event in found if event["name"] == "etl.announced"]
 
     def outputs():
         lines = (airflow.home / "lineage.jsonl").read_text().splitlines()
@@ -67,22 +67,22 @@ def test_a_load_is_announced_and_a_failure_or_rehearsal_is_not(
         taken, mailbox.messages = mailbox.messages, []
         return {message["To"]: message for message in taken}
 
-    airflow.test_task("followed", "finish")
-    assert airflow.trigger("followed", {"dry_run": True}).wait() == "success"
+    airflow.test_task("announced", "finish")
+    assert airflow.trigger("announced", {"dry_run": True}).wait() == "success"
     assert (events(), mail()) == ([], {})
 
     redcap.fail(Reply(status=403), times=None)
-    assert airflow.trigger("followed").wait() == "failed"
+    assert airflow.trigger("announced").wait() == "failed"
     failure = mail()
     log, notice = failure["a@example.org"].get_content(), failure["b@example.org"]
     assert events() == []
     assert all(line in log for line in ("Starting", "refused the API token", "Processing failed."))
-    assert (notice["From"], notice["Subject"]) == ("airflow@example.org", "followed failed")
+    assert (notice["From"], notice["Subject"]) == ("airflow@example.org", "announced failed")
     assert "refused the API token" in notice.get_content()
     assert "refused the API token" in (tmp_path / "merge_schema.failed").read_text()
 
     redcap.hook = None
-    run = airflow.trigger("followed")
+    run = airflow.trigger("announced")
     assert run.wait() == "success", run.logs()
     rows, cutoff = {"main": 2, "visit": 2}, run.xcom("start", "new_cutoff")
     assert events() == [{"rows": rows, "rejects": 1, "cutoff": cutoff}]
