@@ -25,7 +25,7 @@ load_dags(folder, globals(), default_args={{"on_failure_callback": note}})
 if announced := globals().get("dag:announced"):
     enable_lineage(announced.get_task("finish"))
 
-with DAG("follower", schedule=Asset.ref(name="etl.announced"), is_paused_upon_creation=False):
+with DAG("listener", schedule=Asset.ref(name="etl.announced"), is_paused_upon_creation=False):
     EmptyOperator(task_id="follow")
 """
 MAIL = {
@@ -53,7 +53,7 @@ def test_a_load_is_announced_and_a_failure_or_rehearsal_is_not(
         settings={"notify": ["b@example.org"], "retries": 0},
         **MAIL,
     )
-    airflow.add_dag_file(DAG_FILE.format(folder=str(tmp_path)), "announced", "follower")
+    airflow.add_dag_file(DAG_FILE.format(folder=str(tmp_path)), "announced", "listener")
 
     def events():
         found = airflow.api("GET", "/assets/events")["asset_events"]
@@ -87,7 +87,7 @@ def test_a_load_is_announced_and_a_failure_or_rehearsal_is_not(
     rows, cutoff = {"main": 2, "visit": 2}, run.xcom("start", "new_cutoff")
     assert events() == [{"rows": rows, "rejects": 1, "cutoff": cutoff}]
     assert "Rows written to visit: 2" in run.logs("finish")
-    assert len(eventually(lambda: airflow.runs("follower", "asset_triggered"), "a follower")) == 1
+    assert len(eventually(lambda: airflow.runs("listener", "asset_triggered"), "a follower")) == 1
     [rejects] = mail().values()
     assert "visit.age" in rejects.get_content()
 
