@@ -38,6 +38,7 @@ class Access(ABC):
     named_types: ClassVar[Mapping[str, DataType]]  # with the sizes that they have if given none
     unknown_type: ClassVar[DataType] = DataType("other")
     foreign_key_switch: ClassVar[str | None] = None  # for a session; takes 1 or 0
+    keeping_numbers: ClassVar[str] = ""  # in an INSERT that fills a self-numbering column
     server_database: ClassVar[str | None] = None  # one to connect to when creating another
 
     def __init__(self, db: "Database") -> None:
@@ -106,7 +107,7 @@ class Access(ABC):
         """Within this database, keeping the values of self-numbering columns."""
         db = self.db
         columns = db.quote_all(field.name for field in fields)
-        into = f"INSERT INTO {db.quote(table)} ({columns})"
+        into = f"INSERT INTO {db.quote(table)} ({columns}){self.keeping_numbers}"
         db.execute(connection, f"{into} SELECT {columns} FROM {db.quote(source)} WHERE {where}")
 
     def partition_clause(self, scheme: str, column: str) -> str:

@@ -66,6 +66,7 @@ SELECT setval(sequence, :most)
 
 
 class PostgresAccess(Access):
+    keeping_numbers = " OVERRIDING SYSTEM VALUE"
     server_database = "postgres"
     unknown_type = DataType("other", holds_nul=False)
     named_types = {  # noqa: RUF012
@@ -212,10 +213,8 @@ class PostgresAccess(Access):
         fields: list[Field],
         where: str = "1 = 1",
     ) -> None:
+        super().copy_rows(connection, source, table, fields, where)
         db = self.db
-        columns = db.quote_all(field.name for field in fields)
-        into = f"INSERT INTO {db.quote(table)} ({columns}) OVERRIDING SYSTEM VALUE"
-        db.execute(connection, f"{into} SELECT {columns} FROM {db.quote(source)} WHERE {where}")
         for field in fields:
             if field.is_auto:
                 sql = f"SELECT MAX({db.quote(field.name)}) FROM {db.quote(table)}"
