@@ -3,7 +3,7 @@
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -139,6 +139,25 @@ class Connector(ABC):
     def impatient(self, connection: sa.Connection) -> Iterator[None]:
         """Raise ``in_use`` rather than wait long for a table that someone else holds."""
         yield
+
+    @contextmanager
+    def _limiting_waits(
+        self,
+        connection: sa.Connection,
+        *,
+        limit: str,
+        reset: str,
+        is_timeout: Callable[[BaseException | None], bool],
+    ) -> Iterator[None]:
+        """``impatient``, where the limit is the session's and so outlasts a rollback."""
+        self.execute(connection, limit)
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            raise self.in_use() if is_timeout(error.orig) else error from None
+        finally:
+            if not connection.invalidated:
+                self.execute(connection, reset)
 
     def in_use(self) -> BusyError:
         return BusyError(f"The tables in {self} are in use by an open transaction.")

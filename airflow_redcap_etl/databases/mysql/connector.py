@@ -213,11 +213,10 @@ class MySqlConnector(Connector):
 
     @contextmanager
     def impatient(self, connection: sa.Connection) -> Iterator[None]:
-        self.execute(connection, f"SET lock_wait_timeout = {LOCK_WAIT_SECONDS}")
-        try:
+        with self._limiting_waits(
+            connection,
+            limit=f"SET lock_wait_timeout = {LOCK_WAIT_SECONDS}",
+            reset="SET lock_wait_timeout = DEFAULT",
+            is_timeout=lambda error: number_and_text(error)[0] == LOCK_WAIT,
+        ):
             yield
-        except sa.exc.DBAPIError as error:
-            raise self.in_use() if number_and_text(error.orig)[0] == LOCK_WAIT else error from None
-        finally:
-            if not connection.invalidated:
-                self.execute(connection, "SET lock_wait_timeout = DEFAULT")

@@ -154,14 +154,13 @@ class SqlServerConnector(Connector):
 
     @contextmanager
     def impatient(self, connection: sa.Connection) -> Iterator[None]:
-        self.execute(connection, f"SET LOCK_TIMEOUT {LOCK_WAIT_MILLISECONDS}")
-        try:
+        with self._limiting_waits(
+            connection,
+            limit=f"SET LOCK_TIMEOUT {LOCK_WAIT_MILLISECONDS}",
+            reset="SET LOCK_TIMEOUT -1",
+            is_timeout=lambda error: number_and_text(error)[0] == LOCK_WAIT,
+        ):
             yield
-        except sa.exc.DBAPIError as error:
-            raise self.in_use() if number_and_text(error.orig)[0] == LOCK_WAIT else error from None
-        finally:
-            if not connection.invalidated:
-                self.execute(connection, "SET LOCK_TIMEOUT -1")
 
     def run_statement(self, cursor: Any, sql: str) -> None:
         with self.explained():
