@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from airflow_redcap_etl.databases.base import Database
 
 FRAME_BYTES = 8 << 20  # of values in one frame, so that memory stays flat however long rows are
-FRAME_CELLS = 400_000
+FRAME_CELLS = 1_000_000
 _SIZES = re.compile(r"\s*\(([^)]*)\)")
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from airflow_redcap_etl.databases.scanning import REAL_DAY, holds_nul
 from airflow_redcap_etl.databases.schema import DataType, Field
 
 MISFITS = pl.Schema({"row": pl.UInt32, "column": pl.String, "reason": pl.String})
@@ -168,7 +169,7 @@ def _text(values: pl.Series, type_: DataType) -> Converted:
 
 
 def _text_faults(text: pl.Series, type_: DataType) -> Iterator[tuple[str, pl.Series]]:
-    if not type_.holds_nul:
+    if not type_.holds_nul and holds_nul(text):
         yield "holds a NUL character", text.str.contains("\0", literal=True)
     if type_.is_bmp_only:
         yield "has a character that the column cannot hold", text.str.contains(_ASTRAL)
@@ -195,22 +196,16 @@ def _moment(values: pl.Series, type_: DataType) -> Converted:
     """A date column takes the day of a datetime. A column without a zone takes an instant's UTC."""
     given = text = _as_text(values)
     faults: Faults = []
-    if not text.str.contains(rf"^{_DAY}(?: {_CLOCK})?$").all():
+    if not text.str.contains(rf"^{REAL_DAY}(?: {_CLOCK})?$").all():
         text = text.str.strip_chars().str.replace(r"^(.{10})T", "$1 ")
         text = text.str.replace(rf"^(.{{16,}}[0-9]) ({_OFFSET})$", "$1$2")
-        is_shaped = text.str.contains(rf"^{_DAY}(?: {_CLOCK}{_OFFSET}?)?$")
-        faults.append(("is not a date", ~is_shaped))
-        text = _with_offsets(text.set(~is_shaped, None), keep=type_.kind == "instant")
-    days = text.str.head(10)
-    distinct = days.unique()  # far fewer than the rows
-    first, last = type_.low or "0001-01-01", type_.high or "9999-12-31"
-    for reason, wrong in (
-        ("is not a date", distinct.str.to_date("%Y-%m-%d", strict=False).is_null()),
-        (f"is outside {first} to {last}", (distinct < first) | (distinct > last)),
-    ):
-        if (wrong := distinct.filter(wrong).drop_nulls()).len():
-            faults.append((reason, days.is_in(wrong.implode())))
-    text = days if type_.kind == "date" else text
+        is_real = text.str.contains(rf"^{REAL_DAY}(?: {_CLOCK}{_OFFSET}?)?$")
+        faults.append(("is not a date", ~is_real))
+        text = _with_offsets(text.set(~is_real, None), keep=type_.kind == "instant")
+    if faults or type_.low or type_.high:  # an offset can move a time out of the calendar
+        first, last, days = type_.low or "0001-01-01", type_.high or "9999-12-31", text.str.head(10)
+        faults.append((f"is outside {first} to {last}", (days < first) | (days > last)))
+    text = text.str.head(10) if type_.kind == "date" else text
     if faults and type_.holds_infinity:
         is_endless = given.is_in(["infinity", "-infinity"]).fill_null(False)
         faults = [(reason, wrong & ~is_endless) for reason, wrong in faults]

@@ -87,23 +87,13 @@ def fetch(db: Database, connection: sa.Connection, sql: str) -> pl.DataFrame:
 
 
 def write_rows(
-    db: Database,
-    connection: sa.Connection,
-    table: TableInfo,
-    frames: Iterable[pl.DataFrame],
-    *,
-    by_position: bool = False,
-) -> int:
-    """Append within the connection's transaction, which the caller rolls back on a misfit."""
-    written = 0
-    for frame in frames:
-        fields = target_fields(table, frame.columns, by_position=by_position)
-        fitted = fit_all(frame, fields, table, written)
-        if fitted.height:
-            with db.explained():
-                db.access.append(connection, table.name, fields, fitted)
-        written += fitted.height
-    return written
+    db: Database, connection: sa.Connection, table: TableInfo, rows: pl.DataFrame
+) -> None:
+    """Append by name, within the connection's transaction."""
+    fields = target_fields(table, rows.columns, by_position=False)
+    if (fitted := fit_all(rows, fields, table, 0)).height:
+        with db.explained():
+            db.access.append(connection, table.name, fields, fitted)
 
 
 def fit_all(

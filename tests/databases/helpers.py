@@ -3,7 +3,8 @@
 import polars as pl
 
 from airflow_redcap_etl.databases.reflection import create_like, describe
-from airflow_redcap_etl.databases.rows import fetch, stream, write_rows
+from airflow_redcap_etl.databases.rows import fetch, stream, target_fields, write_rows
+from airflow_redcap_etl.formats.petl.work.writing import write_frames
 
 
 def run(db, *statements):
@@ -24,7 +25,13 @@ def described(db, name):
 
 def write(db, name, **columns):
     with db.transaction() as connection:
-        return write_rows(db, connection, describe(db, connection, name), [pl.DataFrame(columns)])
+        write_rows(db, connection, describe(db, connection, name), pl.DataFrame(columns))
+
+
+def import_frames(db, connection, table, names, frames):
+    """By position, as an import does."""
+    fields = target_fields(table, names, by_position=True)
+    return write_frames(db, connection, table, fields, frames, shown=table, uses_defaults=False)
 
 
 def copy(source, target, name):
@@ -34,4 +41,4 @@ def copy(source, target, name):
             target, writer, described(source, name)
         )
         with stream(source, reader, f"SELECT * FROM {name}") as result:
-            return write_rows(target, writer, table, result, by_position=True)
+            return import_frames(target, writer, table, result.names, result)

@@ -1,5 +1,7 @@
 """Streaming a query, and writing rows that are checked first."""
 
+import random
+from collections import Counter
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -11,9 +13,9 @@ from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.databases import access
 from airflow_redcap_etl.databases.fitting import fit
 from airflow_redcap_etl.databases.reflection import describe
-from airflow_redcap_etl.databases.rows import MisfitError, fetch, stream, write_rows
+from airflow_redcap_etl.databases.rows import MisfitError, fetch, stream
 from airflow_redcap_etl.databases.schema import DataType, Field, integer
-from tests.databases.helpers import copy, rows, run, write
+from tests.databases.helpers import copy, import_frames, rows, run, write
 
 DATETIME = DataType("datetime")
 
@@ -88,7 +90,7 @@ def test_a_single_column_may_begin_with_anything(db, first):
 
 def test_rows_come_in_frames_and_may_be_left_unread(db, monkeypatch):
     monkeypatch.setattr(access, "FRAME_CELLS", 500)
-    monkeypatch.setattr("airflow_redcap_etl.databases.postgres.access.FRAME_BYTES", 4000)
+    monkeypatch.setattr("airflow_redcap_etl.databases.postgres.copy_text.FRAME_BYTES", 4000)
     run(db, "CREATE TABLE t (n INT)")
     write(db, "t", n=range(3000))
     with db.session() as connection:
@@ -138,7 +140,7 @@ def test_a_misfit_is_named_by_column_and_row(db, type_, fine, wrong, reason):
         pytest.raises(MisfitError, match=f"Row 4 .* 'a' .*{reason}") as caught,
         db.transaction() as c,
     ):
-        write_rows(db, c, describe(db, c, "t"), frames)
+        import_frames(db, c, describe(db, c, "t"), ["A"], frames)
     assert str(wrong) not in str(caught.value)
     assert rows(db, "SELECT * FROM t") == []
 
@@ -186,7 +188,7 @@ def test_columns_that_do_not_pair_up_are_refused(adapter):
     with pytest.raises(EtlError, match=r"no column 'nane'. Did you mean 'name'"):
         write(db, "t", nane=["a"])
     with pytest.raises(EtlError, match="have 1 columns, but 't' has 2"), db.transaction() as c:
-        write_rows(db, c, describe(db, c, "t"), [pl.DataFrame({"a": [1]})], by_position=True)
+        import_frames(db, c, describe(db, c, "t"), ["a"], [])
 
 
 def test_null_is_not_the_default_and_spaces_stay(db):
@@ -194,3 +196,34 @@ def test_null_is_not_the_default_and_spaces_stay(db):
     write(db, "t", n=[1, 2, 3], a=[None, "a ", "b"])
     write(db, "t", n=[4])
     assert rows(db, "SELECT a FROM t ORDER BY n") == [(None,), ("a ",), ("b",), ("x",)]
+
+
+def test_text_made_of_what_bulk_formats_escape_arrives_unchanged(db):
+    chance = random.Random(7)
+    parts = ["\\", "\t", "\n", "\r", "N", ".", "\\N", "\\.", '"', "'", ",", "x", "é", "\x01"]
+    texts = [None, *("".join(chance.choices(parts, k=n % 5)) for n in range(600))]
+    run(db, "CREATE TABLE t (n INT, a VARCHAR(20))", "CREATE TABLE alone (a VARCHAR(20))")
+    write(db, "t", n=range(len(texts)), a=texts)
+    write(db, "alone", a=texts)
+    assert rows(db, "SELECT * FROM t ORDER BY n") == list(enumerate(texts))
+    assert Counter(rows(db, "SELECT * FROM alone")) == Counter(zip(texts))
+
+
+def test_a_date_fits_exactly_if_the_calendar_has_it():
+    def exists(*day):
+        try:
+            return bool(date(*day))
+        except ValueError:
+            return False
+
+    days = [(year, 2, day) for year in range(10_000) for day in (28, 29)]
+    days += [(year, m, d) for year in (0, 1, 2023, 2024) for m in range(14) for d in range(33)]
+    texts = ["{:04}-{:02}-{:02}".format(*day) for day in days]
+    fitted = fit(pl.DataFrame({"a": texts}), [Field("a", DataType("date"))]).frame
+    assert fitted["a"].to_list() == [t for t, day in zip(texts, days, strict=True) if exists(*day)]
+
+
+def test_an_offset_cannot_move_a_time_out_of_the_calendar():
+    given = ["0001-01-01 00:00+01", "9999-12-31 23:30-01", "0001-01-01 01:00+01"]
+    fitted = fit(pl.DataFrame({"a": given}), [Field("a", DATETIME)]).frame
+    assert fitted["a"].to_list() == ["0001-01-01 00:00:00"]

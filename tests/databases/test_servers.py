@@ -36,9 +36,7 @@ def test_backslashes_cross_in_any_mode(odd, adapter):
     with odd.session() as connection:
         assert fetch(odd, connection, "SELECT 'a' || '\\'").item() == "a\\"  # the server's mode
         assert fetch(odd, connection, f"SELECT {odd.literal(AWKWARD[1])}").item() == AWKWARD[1]
-        write_rows(
-            odd, connection, described(odd, "t"), [fetch(odd, connection, "SELECT * FROM t")]
-        )
+        write_rows(odd, connection, described(odd, "t"), fetch(odd, connection, "SELECT * FROM t"))
         connection.commit()
     copy(odd, target := adapter("postgresql"), "t")
     assert sorted(rows(target, "SELECT * FROM t")) == sorted([*enumerate(AWKWARD)] * 2)
@@ -62,7 +60,7 @@ def test_our_tables_in_a_latin1_database_hold_any_text(odd, adapter):
 
 def test_statements_fit_a_small_packet(odd):
     run(odd, "CREATE TABLE t (a LONGTEXT)")
-    assert write(odd, "t", a=["\\" * 500] * 400) == 400
+    write(odd, "t", a=["\\" * 500] * 400)
     assert rows(odd, "SELECT COUNT(*), MIN(LENGTH(a)) FROM t") == [(400, 500)]
     with pytest.raises(EtlError, match="Raise max_allowed_packet"):
         write(odd, "t", a=["a" * 70_000])

@@ -70,7 +70,7 @@ def test_a_temporary_table_commits_nothing(db):
     with db.session() as connection:
         db.execute(connection, "INSERT INTO t VALUES ('a')")
         with temporary_table(db, connection, described(db, "t").fields, ["code"]) as table:
-            write_rows(db, connection, table, [pl.DataFrame({"code": ["a", "b\\"]})])
+            write_rows(db, connection, table, pl.DataFrame({"code": ["a", "b\\"]}))
             sql = f"SELECT s.code FROM {db.quote(table.name)} s JOIN t ON t.code = s.code"
             assert fetch(db, connection, sql).rows() == [("a",)]
         assert db.access.fields(connection, table.name) == []

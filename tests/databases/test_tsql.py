@@ -62,7 +62,7 @@ def test_statements_about_tables_and_rows_parse(adapter, tmp_path, monkeypatch):
                 )
             replace_table(db, staged_name(name), name)
         with db.transaction() as connection, temporary_table(db, connection, fields) as table:
-            assert write_rows(db, connection, table, [frame]) == 20
+            write_rows(db, connection, table, frame)
             db.access.replace_partition(connection, name, TableName("s"), "id", "7")
             db.index_link(connection, Table("t", (Column("a", "int"), Column("id", "int"))))
     for wanted in ("DENY UPDATE", "WITH GRANT OPTION", "SWITCH PARTITION 3", "INSERT INTO [#"):

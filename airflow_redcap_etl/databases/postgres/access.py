@@ -1,7 +1,6 @@
 """PostgreSQL's types and catalog, and rows in and out by COPY."""
 
-import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,19 +8,12 @@ import polars as pl
 import psycopg
 import sqlalchemy as sa
 
-from airflow_redcap_etl.databases.access import (
-    FRAME_BYTES,
-    Access,
-    KeyColumn,
-    Result,
-    dtype_of,
-    integer_name,
-)
+from airflow_redcap_etl.databases.access import Access, KeyColumn, Result, integer_name
+from airflow_redcap_etl.databases.postgres import copy_text
 from airflow_redcap_etl.databases.schema import DataType, Field, TableName, integer
 
 MAX_VARCHAR = 10_485_760
 MAX_NUMERIC_DIGITS = 1000
-ROWS_SENT_AT_ONCE = 5000  # the server works on these while the next are turned into text
 _TEXT = DataType("text", holds_nul=False)
 _ENDLESS: dict[str, Any] = {"holds_infinity": True}
 
@@ -162,7 +154,7 @@ class PostgresAccess(Access):
         statement = f"COPY (\n{sql}\n) TO STDOUT (FORMAT csv)"
         with driver.cursor() as cursor, cursor.copy(statement) as copy:
             lines = iter(copy)
-            yield Result(fields, (_frame(t, fields, natives) for t in _chunks(lines, len(fields))))
+            yield Result(fields, copy_text.decoded(lines, fields, natives))
             for _ in lines:  # cancelling would fail the caller's transaction
                 pass
 
@@ -181,14 +173,10 @@ class PostgresAccess(Access):
 
     def write(self, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame) -> None:
         db = self.db
-        blobs = (values for values in frame if values.dtype == pl.Binary)
-        frame = frame.with_columns(("\\x" + b.bin.encode("hex")).alias(b.name) for b in blobs)
-        sql = f"COPY {db.quote(table)} ({db.quote_all(frame.columns)}) FROM STDIN (FORMAT csv)"
+        sql = f"COPY {db.quote(table)} ({db.quote_all(frame.columns)}) FROM STDIN"
         with connection.connection.cursor() as cursor, cursor.copy(sql) as copy:  # type: ignore[attr-defined]
-            for part in frame.iter_slices(ROWS_SENT_AT_ONCE):
-                text = io.BytesIO()
-                part.write_csv(text, include_header=False, quote_style="non_numeric")
-                copy.write(text.getbuffer())
+            for text in copy_text.encoded(frame):
+                copy.write(text)
 
     def append(
         self,
@@ -233,44 +221,3 @@ class PostgresAccess(Access):
     def _advance(self, connection: sa.Connection, table: TableName, key: Field, most: Any) -> None:
         given = {"table": self.db.quote(table), "column": key.name, "most": most or 0}
         connection.execute(sa.text(_ADVANCE), given)
-
-
-def _chunks(lines: Iterable[Any], width: int) -> Iterator[bytearray]:
-    """Each has a header, or Polars would take a value's first bytes for a BOM or for gzip."""
-    header = ",".join(map(str, range(width))).encode() + b"\n"
-    text = bytearray(header)
-    for line in lines:  # the server sends whole rows
-        text += line
-        if len(text) > FRAME_BYTES // 2:
-            yield text
-            text = bytearray(header)
-    if len(text) > len(header):
-        yield text
-
-
-def _frame(text: bytearray, fields: Sequence[Field], natives: Sequence[str]) -> pl.DataFrame:
-    schema = {
-        str(place): dtype_of(field.type) if field.type.kind == "integer" else pl.String()
-        for place, field in enumerate(fields)
-    }
-    frame = pl.read_csv(bytes(text), schema=schema)
-    return pl.DataFrame(
-        [
-            _decoded(values, field, native)
-            for values, field, native in zip(frame, fields, natives, strict=True)
-        ]
-    )
-
-
-def _decoded(values: pl.Series, field: Field, native: str) -> pl.Series:
-    match field.type.kind:
-        case "boolean":
-            return values == ("t" if native == "boolean" else "1")
-        case "bits":
-            return values.str.to_integer(base=2, dtype=pl.UInt64)
-        case "float":
-            return values.cast(pl.Float64)
-        case "binary":
-            return values.str.slice(2).str.decode("hex")
-    is_padded = native.partition("(")[0] in ("character", "bpchar")
-    return values.str.strip_chars_end(" ") if is_padded else values

@@ -72,7 +72,7 @@ class LiveTable:
 
     def _write(self, table: TableInfo, rows: pl.DataFrame) -> None:
         try:
-            write_rows(self.db, self.connection, table, [rows])
+            write_rows(self.db, self.connection, table, rows)
         except MisfitError as misfit:
             raise EtlError(
                 f"A value for column '{misfit.column}' of '{self.table.name}' {misfit.reason}.",

@@ -159,7 +159,7 @@ def create_staging(connection: sa.Connection, workspace: Workspace) -> None:
 def stage(connection: sa.Connection, workspace: Workspace, rows: pl.DataFrame | None) -> None:
     if rows is not None:
         staged = TableInfo(TableName(workspace.staging.name(_STAGED)), FIELDS)
-        write_rows(workspace.db, connection, staged, [rows])
+        write_rows(workspace.db, connection, staged, rows)
 
 
 def publish(connection: sa.Connection, workspace: Workspace) -> dict[str, int]:

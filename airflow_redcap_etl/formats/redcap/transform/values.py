@@ -6,14 +6,13 @@ from typing import NamedTuple
 import polars as pl
 
 from airflow_redcap_etl.core.tables import ColumnType, Storage
+from airflow_redcap_etl.databases.scanning import REAL_DAY, holds_nul
 from airflow_redcap_etl.formats.redcap.schema.model import TEXT_TYPES, ColumnPlan, Source
 from airflow_redcap_etl.formats.redcap.transform.export import BLANKS, BRACKETED
 
-_DATE = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIME = r"[ T]([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9])?"
 _MIDNIGHT = r"^.{11}00:00(:00)?$"
 _CELL = pl.col("cell")
-_VALUE = pl.col("value")
 
 
 class Conversion(NamedTuple):
@@ -68,7 +67,7 @@ def _text(cells: pl.Series, how: Conversion, storage: Storage) -> Converted:
         tests["longer than the column"] = _CELL.str.len_chars() + pairs > how.size
     if storage.max_text_bytes:
         tests["longer than the database allows"] = _CELL.str.len_bytes() > storage.max_text_bytes
-    if not storage.holds_nul:
+    if not storage.holds_nul and holds_nul(cells):
         tests["holds a NUL character"] = _CELL.str.contains("\0", literal=True)
     misfits = {}
     for reason, test in tests.items():
@@ -102,14 +101,8 @@ def _number(cells: pl.Series, how: Conversion, storage: Storage) -> Converted:
 
 
 def _date(cells: pl.Series, how: Conversion) -> Converted:
-    text = _CELL.str.strip_chars(BLANKS)
-    is_valid = (
-        _VALUE.str.contains(f"{_DATE}({_TIME})?$")
-        & _VALUE.str.head(10).str.to_date("%Y-%m-%d", strict=False, cache=False).is_not_null()
-        & (_VALUE >= "0001")
-    )
-    checked = cells.to_frame("cell").select(value=text).with_columns(is_valid=is_valid)
-    trimmed, valid = checked["value"], checked["is_valid"]
+    trimmed = cells.str.strip_chars(BLANKS)
+    valid = trimmed.str.contains(f"^{REAL_DAY}({_TIME})?$")
     failed = ~valid & (trimmed != "")
     if how.is_timestamp:
         failed &= ~trimmed.str.contains(BRACKETED)

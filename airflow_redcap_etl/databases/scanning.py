@@ -1,0 +1,23 @@
+"""Quick tests of whole columns of text, for what few columns have."""
+
+import polars as pl
+
+_LEAP_YEAR = r"(?:[0-9]{2}(?:0[48]|[2468][048]|[13579][26])|(?:0[48]|[2468][048]|[13579][26])00)"
+_YEAR = r"(?:[1-9][0-9]{3}|0[1-9][0-9]{2}|00[1-9][0-9]|000[1-9])"
+_MONTH_AND_DAY = (
+    r"(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1[0-9]|2[0-8])"
+    r"|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
+)
+# A day that the calendar has. Matching it costs no more than matching the shape of one.
+REAL_DAY = rf"(?:{_YEAR}-{_MONTH_AND_DAY}|{_LEAP_YEAR}-02-29)"
+
+
+def columns_holding(frame: pl.DataFrame, characters: str) -> list[str]:
+    """One search of a column's joined values is several times faster than a search of each."""
+    joined = frame.select(pl.col(pl.String).str.join(""))
+    texts = joined.row(0, named=True) if joined.width else {}
+    return [name for name, text in texts.items() if any(each in text for each in characters)]
+
+
+def holds_nul(values: pl.Series) -> bool:
+    return "\0" in values.str.join("").item()
