@@ -165,14 +165,22 @@ class Model:
 
 
 def answer(export, request):
-    """What REDCap returns: the columns asked for, and only their forms' repeat rows."""
+    """What REDCap returns: the columns asked for, and only their forms' repeat rows.
+
+    At its worst: a box that is asked for without its form is blank unless it is ticked.
+    """
     if not request.fields:
         return export
-    asked = {n: f for n, _, f in export_columns() if n in request.fields or f in request.forms}
+    asked = {
+        name: form
+        for name, _, form in export_columns()
+        if name.removesuffix("___1") in request.fields or form in request.forms
+    }
+    alone = {name for name, form in asked.items() if name[0] == "k" and form not in request.forms}
     unasked = {name for name, *_ in export_columns()} - set(asked)
     order = list(dict.fromkeys(each["record_id"] for each in export))
     return [
-        {name: value for name, value in each.items() if name not in unasked}
+        {n: v.strip("0") if n in alone else v for n, v in each.items() if n not in unasked}
         for each in sorted(export, key=lambda each: order.index(each["record_id"]))
         if each["redcap_repeat_instrument"] in ("", *asked.values())
     ]

@@ -3,6 +3,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from airflow_redcap_etl.core.connections import Address
 from airflow_redcap_etl.core.errors import ConfigError
 from airflow_redcap_etl.core.tables import Column, Label
 from airflow_redcap_etl.formats.redcap.config import Autogen, TaskConfig
@@ -244,7 +245,12 @@ WIDE = design(
     ("rules", "expected"),
     [
         ("FIELD,f1_1,int", Request(("record_id", "f1_1"))),
-        ("FIELD,c,checkbox", Request(("record_id",), ("boxes",))),
+        ("FIELD,c,checkbox", Request(("record_id", "c"))),
+        ("FIELD,c___1,string", Request(("record_id",), ("boxes",))),
+        (
+            "FIELD,c,checkbox\nTABLE,u,t,EVENTS\nFIELD,f1_1,int",
+            Request(("record_id", "f1_1"), ("boxes",)),
+        ),
         ("FIELD,form2_timestamp,datetime", Request(("record_id",), ("form2",))),
         ("FIELD,redcap_survey_identifier,string", Request()),
         ("TABLE,u,t,1;2\nFIELD,f1_,int", Request()),
@@ -254,6 +260,13 @@ WIDE = design(
 )
 def test_requests_are_narrowed_only_where_that_is_safe(rules, expected):
     assert schema_of(WIDE, ROOT + rules).request == expected
+
+
+def test_csv_files_tell_a_blank_checkbox_from_0_so_its_whole_form_is_asked_for():
+    schema = schema_of(
+        WIDE, ROOT + "FIELD,c,checkbox", destination=Address(kind="csv", database=".")
+    )
+    assert schema.request == Request(("record_id",), ("boxes",))
 
 
 def test_long_requests_name_whole_forms_and_nearly_full_ones_nothing():

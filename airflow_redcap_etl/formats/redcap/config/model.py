@@ -89,6 +89,10 @@ class TaskConfig:
     cron_job: bool | None = None
     project_id: str | None = None
 
+    @property
+    def writes_csv(self) -> bool:
+        return self.destination.kind == "csv"
+
 
 @dataclass(frozen=True)
 class Workflow:

@@ -45,6 +45,7 @@ def build_schema(task: TaskConfig, project: Project, rules: Rules, api_url: str)
     warnings = raise_on_errors(sorted(builder.problems, key=lambda problem: problem.line or 0))
     plans = tuple(builder.plans.values())
     columns = _export_columns(project, plans)
+    read = [builder.known.get(name) for name in columns]
     pattern = task.calc_field_ignore_pattern
     schema = TaskSchema(
         name=task.name,
@@ -53,7 +54,7 @@ def build_schema(task: TaskConfig, project: Project, rules: Rules, api_url: str)
         record_id=project.record_id,
         plans=plans,
         export_columns=columns,
-        request=narrowest_request(project, plans, [builder.known.get(name) for name in columns]),
+        request=narrowest_request(project, plans, read, task.writes_csv),
         ignored_calc=(pattern.pattern, pattern.flags) if pattern else None,
         has_label_views=task.label_views,
         label_view_suffix=task.label_view_suffix,
