@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.bench import Bench
-from benchmarks.measure import Result, measure, median
+from benchmarks.measure import Cost, Result, measure, median
 from tests.epts.helpers import connection, create, item, write
 from tests.support.databases import Database
 
@@ -34,6 +34,7 @@ class Merge:
     bench: Bench
     counts_by_query: bool = False
     half_is_there: bool = False
+    factor: int = 1
 
     def run(self) -> Iterator[Result]:
         for kind in self.bench.destinations("mariadb", "postgresql"):
@@ -43,6 +44,13 @@ class Merge:
                 peer, own = median(list(peers)), median(list(ours))
                 note = f"{own.wall / peer.wall:.1f}x the time"
                 yield Result(kind, "INSERT", peer, own, note, max(differences))
+
+    def alone(self, source: Database, destination: Database) -> Cost:
+        """Between two PostgreSQL databases, with no peer."""
+        self._seed(source, "src.")
+        create(destination, *TABLES)
+        with self.bench.folder() as folder:
+            return self._merge(folder / "all.json", source, destination, "")
 
     def _round(self, kind: str) -> tuple:
         bench = self.bench
@@ -66,7 +74,7 @@ class Merge:
             return peer, ours, "" if expected == found else f"{expected} != {found}"
 
     def _seed(self, source: Database, prefix: str) -> None:
-        people, numbers = self.bench.scaled(PEOPLE), NUMBERS[source.kind]
+        people, numbers = self.bench.scaled(PEOPLE) * self.factor, NUMBERS[source.kind]
         if source.kind == "postgresql":
             source.execute("CREATE SCHEMA src")
         create(source, *(prefix + t.replace("REFERENCES ", f"REFERENCES {prefix}") for t in TABLES))
@@ -75,7 +83,7 @@ class Merge:
             f" '1990-01-01', '2024-01-01', 1 FROM {numbers.format(people)}",
             f"INSERT INTO {prefix}obs SELECT n, MD5(CONCAT('o', n)), MOD(n * 7, {people}) + 1,"
             f" MOD(n, 100), CONCAT('note ', n), '2024-01-01'"
-            f" FROM {numbers.format(self.bench.scaled(OBSERVATIONS))}",
+            f" FROM {numbers.format(self.bench.scaled(OBSERVATIONS) * self.factor)}",
         )
         if source.kind == "postgresql":
             source.execute(f"CREATE INDEX ON {prefix}obs (person_id)", "ANALYZE")

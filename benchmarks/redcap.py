@@ -12,8 +12,8 @@ from typing import Any
 
 from benchmarks.bench import Bench, CsvFolder, Destination
 from benchmarks.measure import Cost, Failure, Result, measure, median
-from tests.support.command import REDCAP_ETL
-from tests.support.configs import write_task
+from tests.support.command import REDCAP_ETL, redcap_etl
+from tests.support.configs import task, write_task, write_workflow
 from tests.support.standin import ServedProject, standin
 
 RECORDS = {"classic": 50_000, "longitudinal": 10_000, "wide": 2_000}
@@ -31,6 +31,12 @@ def served(
         yield project
 
 
+def generated_rules(bench: Bench, project: ServedProject) -> list[str]:
+    with bench.folder() as folder:
+        config = write_task(folder / "study.ini", project, db_connection="CSV:.")
+        return redcap_etl("rules", config).splitlines()
+
+
 @dataclass
 class Race:
     bench: Bench
@@ -38,7 +44,9 @@ class Race:
     destination: str
     delayed: bool = False
     rules: str | None = None
+    properties: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
+    tasks: int = 0  # of a workflow that loads the project so many times; 0 for a plain task
     prepare: Callable[["Race", Destination], None] | None = None  # our destination, untimed
 
     def run(self) -> Result:
@@ -80,14 +88,15 @@ class Race:
 
     @contextmanager
     def _config(self, connection: str) -> Iterator[Path]:
+        own = task(self.project, rules=self.rules, **self.properties)
+        shared = {"db_connection": connection, "db_ssl": False, "settings": self.settings}
+        tasks = {f"site_{n}": own | {"table_prefix": f"s{n}_"} for n in range(self.tasks)}
         with self.bench.folder() as folder:
-            yield write_task(
-                folder / "study.ini",
-                self.project,
-                db_connection=connection,
-                db_ssl=False,
-                rules=self.rules,
-                settings=self.settings,
+            path = folder / "study.ini"
+            yield (
+                write_workflow(path, tasks, **shared)
+                if tasks
+                else write_task(path, **own, **shared)
             )
 
     @contextmanager

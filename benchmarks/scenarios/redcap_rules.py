@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 from benchmarks.bench import Bench
 from benchmarks.measure import Result
-from benchmarks.redcap import Race, served
-from tests.support.command import redcap_etl
-from tests.support.configs import write_task
+from benchmarks.redcap import Race, generated_rules, served
 from tests.support.standin import ServedProject
 
 
@@ -19,8 +17,6 @@ def run(bench: Bench) -> Iterator[Result]:
 
 
 def _every_tenth_field(bench: Bench, project: ServedProject) -> str:
-    with bench.folder() as folder:
-        config = write_task(folder / "study.ini", project, db_connection="CSV:.")
-        lines = redcap_etl("rules", config).splitlines()
+    lines = generated_rules(bench, project)
     kept = list(dict.fromkeys(line for line in lines if line.startswith("FIELD")))[::10]
     return "\n".join(line for line in lines if line.startswith("TABLE") or line in kept)

@@ -1,0 +1,54 @@
+"""Suffix rules, & rules, label views, and a workflow of 40 tasks."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from benchmarks.bench import Bench
+from benchmarks.measure import Result
+from benchmarks.redcap import Race, generated_rules, served
+
+TASKS, RECORDS_PER_TASK = 40, 1000
+ROOT = "TABLE,main,main_id,ROOT"
+
+
+def run(bench: Bench) -> Iterator[Result]:
+    for kind in bench.destinations("postgresql"):
+        with served(bench, "classic") as project:
+            rules = _by_suffix(generated_rules(bench, project))
+            yield _named("suffix rules", Race(bench, project, kind, rules=rules))
+            views = {"label_views": True}
+            yield _named("label views", Race(bench, project, kind, properties=views))
+        with served(bench, "longitudinal") as project:
+            rules = _all_rows_together(generated_rules(bench, project))
+            yield _named("& rules", Race(bench, project, kind, rules=rules))
+        with served(bench, "classic", bench.scaled(RECORDS_PER_TASK)) as project:
+            # Or REDCap's own limit on requests would set the pace, which REDCap-ETL ignores.
+            unlimited = {"requests_per_minute": 100_000}
+            race = Race(bench, project, kind, tasks=TASKS, settings=unlimited)
+            yield _named(f"{TASKS} tasks", race)
+
+
+def _named(name: str, race: Race) -> Result:
+    result = race.run()
+    return replace(result, case=f"{name}, {result.case}")
+
+
+def _by_suffix(lines: list[str]) -> str:
+    """The stand-in numbers its fields, so each kind of field makes a table with a row for each."""
+    numbers = defaultdict(list)
+    for line in lines:
+        if found := re.fullmatch(r"FIELD,([a-z0-9]+_)(\d+),(.*)", line):
+            numbers[found[1], found[3]].append(found[2])
+    tables = (
+        f"TABLE,{stem}rows,main,{';'.join(suffixes)}\nFIELD,{stem},{type_}"
+        for (stem, type_), suffixes in numbers.items()
+    )
+    return "\n".join([ROOT, "FIELD,redcap_data_access_group,string", *tables])
+
+
+def _all_rows_together(lines: list[str]) -> str:
+    """A table for each form, whether its rows are of events or repeats."""
+    rows_types = "EVENTS & REPEATING_EVENTS & REPEATING_INSTRUMENTS"
+    return "\n".join(re.sub(r",(REPEATING_\w+|EVENTS)$", f",{rows_types}", line) for line in lines)
