@@ -1,7 +1,9 @@
 """Records fetched in pages, several at a time, each page checked before it counts."""
 
+import os
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 
 from airflow_redcap_etl.core.background import map_ahead
 from airflow_redcap_etl.formats.redcap.client import BadReplyError, RedcapClient
@@ -12,6 +14,7 @@ from airflow_redcap_etl.formats.redcap.transform import Decoder, Page
 CELLS_PER_PAGE = 400_000
 CELLS_WORTH_A_REQUEST = 50_000
 CELLS_PER_CHUNK = 1_600_000  # every column of a chunk has a fixed price, so chunks are large
+CELLS_WORTH_A_PROCESS = 1_000_000
 PAGES_WAITING = 2
 SHRINK_FACTOR = 4
 SHRINKING_ATTEMPTS = 2
@@ -53,6 +56,7 @@ class Extraction:
         client: RedcapClient,
         schema: TaskSchema,
         exported: Sequence[str],
+        ids: Sequence[str],
         records_per_page: int,
         insists: bool,
     ) -> None:
@@ -60,7 +64,10 @@ class Extraction:
         self._client = client
         self._record_id = schema.record_id
         self._params = record_params(schema.request.fields, schema.request.forms)
-        self._decoder = Decoder(schema, exported)
+        self._ids = ids
+        self._cleanup = ExitStack()
+        is_long = len(ids) * len(exported) >= CELLS_WORTH_A_PROCESS and os.cpu_count() != 1
+        self._decoder = Decoder(schema, exported, self._cleanup if is_long else None)
         self._width = len(exported)
         self._records_per_page = records_per_page
         self._size = PageSize(records_per_page)
@@ -72,10 +79,11 @@ class Extraction:
 
     def __exit__(self, *exception: object) -> None:
         self._stop.set()
+        self._cleanup.close()
 
-    def chunks(self, ids: Sequence[str]) -> Iterator[list[Page]]:
-        """Pages in the order of ``ids``, gathered until they are worth transforming."""
-        step, chunk, cells = self._records_per_page, [], 0
+    def chunks(self) -> Iterator[list[Page]]:
+        """Pages in the order of the ids, gathered until they are worth transforming."""
+        ids, step, chunk, cells = self._ids, self._records_per_page, [], 0
         groups = (ids[start : start + step] for start in range(0, len(ids), step))
         threads = self._client.max_requests + 1  # one can decode while the others wait
         for pages in map_ahead(self._fetch, groups, threads + PAGES_WAITING, threads):

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from airflow_redcap_etl.formats.redcap import extraction, replies
 from airflow_redcap_etl.formats.redcap.budget import RequestBudget
 from tests.support.compare import contents
 from tests.support.configs import task, write_workflow
@@ -198,3 +199,18 @@ def test_a_redirect_is_not_followed(redcap, redcap_tls, study, sqlite, configure
     redcap.hook = lambda request: Reply(b"", status=307, headers={"Location": redcap_tls.url})
     assert f"redirects to {redcap_tls.url}" in refused(configure(study, sqlite, ssl_verify=0))
     assert redcap_tls.requests == []
+
+
+def test_a_long_load_decodes_in_a_second_process_and_survives_a_bad_reply(
+    redcap, study, sqlite, configure, monkeypatch
+):
+    load(config := configure(study, sqlite, batch_size=1))
+    expected = contents(sqlite)
+    monkeypatch.setattr(extraction, "CELLS_WORTH_A_PROCESS", 0)
+    monkeypatch.setattr(extraction.os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(replies, "_joined", None)  # so that this process cannot do it
+    redcap.fail(FAULTS["half a body"], when=is_page)
+    log = said(load(config))
+    assert "Trying again" in log
+    assert "PLANTED" not in log
+    assert contents(sqlite) == expected

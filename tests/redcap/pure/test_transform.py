@@ -190,6 +190,13 @@ def test_a_page_lists_and_drops_records():
     assert tables["main"].rows() == [(0, 1, "b", "1")]
 
 
+@pytest.mark.parametrize("name", ["\x1f", "a\x1f\x1f<😀>", ""])
+def test_no_value_is_taken_for_the_end_of_a_cell(name):
+    schema = schema_of(STUDY, ROOT + "FIELD,name,string")
+    rows = [{"record_id": "1", "name": f"x{name}"}, {"record_id": "2", "name": f"{name}y"}]
+    assert load(schema, *rows).tables["t"]["name"].to_list() == [f"x{name}", f"{name}y"]
+
+
 @pytest.mark.parametrize(
     "body",
     [

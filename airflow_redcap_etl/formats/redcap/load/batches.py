@@ -40,9 +40,9 @@ class Feed:
         client, started = session.client(task, sharers), time.process_time()
         insists = task.extracted_record_count_check
         with Extraction(
-            client, source.schema, source.exported, source.records_per_page, insists
+            client, source.schema, source.exported, ids, source.records_per_page, insists
         ) as extraction:
-            made = map(partial(self._transform, storage), extraction.chunks(ids))
+            made = map(partial(self._transform, storage), extraction.chunks())
             for chunk in one_ahead(made):
                 if task.time_limit and time.process_time() - started > task.time_limit:
                     raise EtlError(
@@ -66,7 +66,6 @@ class Feed:
             warnings=chunk.warnings,
         )
         self.tally.add(counts)
-        pages.clear()  # they take many times the memory of the rows made from them
         return chunk
 
 

@@ -24,14 +24,14 @@ class Export:
         self._positions = {name: n for page in pages[:1] for n, name in enumerate(page.columns)}
         starts: list[int] = []
         first_rows: list[int] = []
-        offset = 0
+        cells, offset = [pl.Series("cell", [], pl.String)], 0
         for page in pages:
             for record in page.records.values():
                 first_rows += [len(starts)] * len(record)
-                starts += [offset + start for start in record]
-            offset += len(page.cells)
-        nothing = pl.Series("cell", [], pl.String)
-        self._cells = pl.concat([nothing, *(page.cells for page in pages)], rechunk=True)
+                starts += [offset + row * len(page.columns) for row in record]
+            cells.append(page.cells())
+            offset += len(cells[-1])
+        self._cells = pl.concat(cells, rechunk=True)
         self._starts = pl.Series("start", starts, INDEX)
         # A record goes by the number of its first row.
         self.rows = pl.DataFrame({"record": pl.Series(first_rows, dtype=INDEX)}).with_row_index(
