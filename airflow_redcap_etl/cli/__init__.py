@@ -11,6 +11,7 @@ import typer
 from airflow_redcap_etl.cli import checking, moving, running, state
 from airflow_redcap_etl.cli.common import Failed
 from airflow_redcap_etl.cli.output import complain, show_error
+from airflow_redcap_etl.core.interpreter import tune_for_loading
 from airflow_redcap_etl.core.version import __version__
 from airflow_redcap_etl.runner import OptionError
 
@@ -64,8 +65,8 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if arguments is None:  # the program is ours alone, and collecting is a fifth of a short run
-        gc.set_threshold(100_000)
+    if arguments is None:  # the program is ours alone
+        tune_for_loading()
         atexit.register(gc.freeze)
     try:
         typer.main.get_command(app).main(arguments, prog_name="redcap-etl")

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 FRAME_BYTES = 8 << 20  # of values in one frame, so that memory stays flat however long rows are
 FRAME_CELLS = 1_000_000
 _SIZES = re.compile(r"\s*\(([^)]*)\)")
+Write = Callable[[sa.Connection], None]
 
 
 class Result(NamedTuple):
@@ -85,6 +86,10 @@ class Access(ABC):
     @abstractmethod
     def write(self, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame) -> None:
         """Append rows by the fastest exact route, within the connection's transaction."""
+
+    def prepare_write(self, table: str | TableName, frame: pl.DataFrame) -> Write:
+        """Does the part of ``write`` that needs no connection, so that another thread can."""
+        return lambda connection: self.write(connection, table, frame)
 
     def append(
         self,

@@ -2,7 +2,7 @@
 
 import csv
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -86,8 +86,10 @@ class FileStaging(Staging):
         for path in self.folder.glob(f"*.{part}.*part"):
             path.unlink()
 
-    def write(self, connection: sa.Connection, table: Table, frame: pl.DataFrame, part: str) -> int:
-        return self._stage(table, frame, part)
+    def write(
+        self, connection: sa.Connection, frames: Iterable[tuple[Table, pl.DataFrame]], part: str
+    ) -> int:
+        return sum(self._stage(table, frame, part) for table, frame in frames if frame.height)
 
     def _stage(self, table: Table, frame: pl.DataFrame, part: str) -> int:
         present = set(frame.columns)
@@ -145,7 +147,7 @@ class FileStaging(Staging):
     def add(self, connection: sa.Connection, table: Table, frame: pl.DataFrame) -> None:
         for path in self._parts(table.name):
             path.unlink()
-        self.write(connection, table, frame, "all")
+        self._stage(table, frame, "all")
 
     def switch(
         self, connection: sa.Connection, added: Sequence[Table], old_views: Collection[str]

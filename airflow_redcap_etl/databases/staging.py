@@ -2,12 +2,13 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 from msgspec import Struct
 
+from airflow_redcap_etl.core.background import one_ahead
 from airflow_redcap_etl.core.tables import LabelView, Table
 from airflow_redcap_etl.databases.views import view_query
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from airflow_redcap_etl.databases.base import Database
 
 OWN_PREFIX = "_etl_"
+ROWS_A_WRITE = 10_000  # the server works on these while the next are prepared
 
 
 def short_hash(*parts: object) -> str:
@@ -81,11 +83,18 @@ class Staging:
         """Forget what an interrupted attempt wrote. A transaction does this by itself."""
 
     def write(
-        self, connection: sa.Connection, table: Table, frame: "pl.DataFrame", part: str
+        self, connection: sa.Connection, frames: Iterable[tuple[Table, "pl.DataFrame"]], part: str
     ) -> int:
         """Append rows. Returns how many cells were changed to stay text in a spreadsheet."""
-        with self.db.naming_wide(table):
-            self.db.write(connection, self.name(table.name), frame)
+        prepare = self.db.access.prepare_write
+        writes = (
+            (table, prepare(self.name(table.name), rows))
+            for table, frame in frames
+            for rows in frame.iter_slices(ROWS_A_WRITE)
+        )
+        for table, write in one_ahead(writes):
+            with self.db.naming_wide(table):
+                write(connection)
         return 0
 
     def read(self, connection: sa.Connection, table: Table) -> Iterator[tuple[Any, ...]]:
@@ -95,8 +104,7 @@ class Staging:
         """Stage a whole small table that is no part of the layout."""
         self.db.drop_tables(connection, [self.name(table.name)])
         self.db.create_table(connection, table, self.name(table.name))
-        if frame.height:
-            self.write(connection, table, frame, "all")
+        self.write(connection, [(table, frame)], "all")
 
     def switch(
         self, connection: sa.Connection, added: Sequence[Table], old_views: Collection[str]

@@ -18,6 +18,7 @@ from airflow.sdk.exceptions import (
 
 from airflow_redcap_etl import catalog
 from airflow_redcap_etl.core.errors import BusyError, EtlError, TransientError, explain, suggestion
+from airflow_redcap_etl.core.interpreter import tune_for_loading
 from airflow_redcap_etl.core.process import MappedStep, Process, Step
 from airflow_redcap_etl.core.run import Message, Resources, Run, RunOptions, utc_now
 from airflow_redcap_etl.core.tree import chosen_steps
@@ -61,6 +62,7 @@ class StepOperator(BaseOperator):
     def execute(self, context: Context) -> Any:
         if is_bystander(context["run_id"]):
             raise AirflowSkipException("This run exists only to test one task.")
+        tune_for_loading()
         step = None
         try:
             process = catalog.load_process(Path(self.config))

@@ -1,6 +1,5 @@
 """MySQL's types and catalog, and rows in by multi-row INSERT."""
 
-import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,17 +9,16 @@ from typing import TYPE_CHECKING
 import polars as pl
 import sqlalchemy as sa
 
-from airflow_redcap_etl.core.errors import EtlError
-from airflow_redcap_etl.databases.access import Access, KeyColumn, Result, integer_name
+from airflow_redcap_etl.databases.access import Access, KeyColumn, Result, Write, integer_name
 from airflow_redcap_etl.databases.mysql.adapter import SCHEMA
 from airflow_redcap_etl.databases.mysql.connector import number_and_text
 from airflow_redcap_etl.databases.mysql.reading import DURATION, read_raw
+from airflow_redcap_etl.databases.mysql.values import value_lists
 from airflow_redcap_etl.databases.schema import DataType, Field, TableName, integer
 
 if TYPE_CHECKING:
     from airflow_redcap_etl.databases.mysql import MySql
 
-STATEMENT_BYTES = 2 << 20  # larger INSERTs are no faster
 NO_SUCH_TABLE = {1049, 1146}
 MAX_VARCHAR = 1000  # longer ones soon fill the 65,535 bytes that a row's columns may declare
 MAX_KEY_CHARACTERS = 255
@@ -167,43 +165,18 @@ class MySqlAccess(Access):
             yield Result(fields, frames)
 
     def write(self, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame) -> None:
-        db, cursor = self.db, connection.connection.cursor()
+        self.prepare_write(table, frame)(connection)
+
+    def prepare_write(self, table: str | TableName, frame: pl.DataFrame) -> Write:
+        db = self.db
         head = f"INSERT INTO {db.quote(table)} ({db.quote_all(frame.columns)}) VALUES (".encode()
-        limit = db.server.max_packet - len(head) - 1024
-        cursor.execute(r"SELECT LENGTH('\\')")  # the session may be a user's, in any mode
-        has_escapes = cursor.fetchall()[0][0] == 1
-        size = int(frame.estimated_size()) + 3 * frame.height * frame.width
-        for rows in frame.iter_slices(max(1, frame.height * STATEMENT_BYTES // (size + 1))):
-            for values in _value_lists(rows, limit, has_escapes):
-                cursor.execute(head + values)
+        lists = list(value_lists(frame, db.server.max_packet - len(head) - 1024))
 
+        def insert(connection: sa.Connection) -> None:
+            cursor = connection.connection.cursor()
+            cursor.execute(r"SELECT LENGTH('\\')")  # the session may be a user's, in any mode
+            has_escapes = cursor.fetchall()[0][0] == 1
+            for values in lists:
+                cursor.execute(head + (values.replace(b"\\", b"\\\\") if has_escapes else values))
 
-def _literals(values: pl.Series) -> pl.Series:
-    if values.dtype == pl.Binary:
-        values = ("X'" + values.bin.encode("hex") + "'").alias(values.name)
-    elif values.dtype == pl.String:
-        values = ("'" + values.str.replace_all("'", "''", literal=True) + "'").alias(values.name)
-    return values
-
-
-def _value_lists(frame: pl.DataFrame, limit: int, has_escapes: bool) -> Iterator[bytes]:
-    """``1,'a'),(2,'b')``, in pieces that fit in a packet. The CSV writer does the quoting."""
-    text, has_blobs = io.BytesIO(), pl.Binary in frame.dtypes
-    cells = frame.cast({pl.Boolean: pl.UInt8}) if pl.Boolean in frame.dtypes else frame
-    (pl.DataFrame([*map(_literals, cells)]) if has_blobs else cells).write_csv(
-        text,
-        include_header=False,
-        quote_char="'",
-        quote_style="never" if has_blobs else "non_numeric",
-        null_value="NULL",
-        line_terminator="),(",
-    )
-    values = text.getvalue()[:-2]
-    values = values.replace(b"\\", b"\\\\") if has_escapes else values
-    if len(values) <= limit:
-        yield values
-    elif frame.height == 1:
-        raise EtlError("One row is larger than the server allows.", "Raise max_allowed_packet.")
-    else:
-        for half in frame.iter_slices((frame.height + 1) // 2):
-            yield from _value_lists(half, limit, has_escapes)
+        return insert

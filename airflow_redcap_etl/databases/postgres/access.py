@@ -1,14 +1,15 @@
 """PostgreSQL's types and catalog, and rows in and out by COPY."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import polars as pl
 import psycopg
 import sqlalchemy as sa
 
-from airflow_redcap_etl.databases.access import Access, KeyColumn, Result, integer_name
+from airflow_redcap_etl.databases.access import Access, KeyColumn, Result, Write, integer_name
 from airflow_redcap_etl.databases.postgres import copy_text
 from airflow_redcap_etl.databases.schema import DataType, Field, TableName, integer
 
@@ -172,10 +173,21 @@ class PostgresAccess(Access):
         return [(result.fname(place) or b"").decode() for place in places], natives
 
     def write(self, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame) -> None:
-        db = self.db
-        sql = f"COPY {db.quote(table)} ({db.quote_all(frame.columns)}) FROM STDIN"
+        self._copy(table, frame.columns, copy_text.encoded(frame), connection)
+
+    def prepare_write(self, table: str | TableName, frame: pl.DataFrame) -> Write:
+        return partial(self._copy, table, frame.columns, list(copy_text.encoded(frame)))
+
+    def _copy(
+        self,
+        table: str | TableName,
+        columns: list[str],
+        texts: Iterable[memoryview],
+        connection: sa.Connection,
+    ) -> None:
+        sql = f"COPY {self.db.quote(table)} ({self.db.quote_all(columns)}) FROM STDIN"
         with connection.connection.cursor() as cursor, cursor.copy(sql) as copy:  # type: ignore[attr-defined]
-            for text in copy_text.encoded(frame):
+            for text in texts:
                 copy.write(text)
 
     def append(

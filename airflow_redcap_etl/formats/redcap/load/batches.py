@@ -154,8 +154,5 @@ def _stage(
                 pl.col("value").str.replace_all("\0", r"\0", literal=True)
             )
         workspace.db.write(connection, workspace.rejects.name, rejects)
-    return sum(
-        workspace.staging.write(connection, workspace.plan.table(name), frame, part)
-        for name, frame in frames.items()
-        if frame.height
-    )
+    tables = map(workspace.plan.table, frames)
+    return workspace.staging.write(connection, zip(tables, frames.values(), strict=True), part)

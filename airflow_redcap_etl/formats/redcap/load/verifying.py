@@ -50,8 +50,7 @@ def _stage(session: Session, destination: Destination, draft: Draft, staging: St
         source = plan.sources[task.name]
         ids = [record for batch in draft.choices[task.name].batches for record in batch]
         for chunk in Feed(session, task, source).chunks(ids, db.storage):
+            frames = assign_keys(chunk, source, next_keys, {})
             with db.transaction() as connection:
-                for name, frame in assign_keys(chunk, source, next_keys, {}).items():
-                    if frame.height:
-                        staging.write(connection, plan.table(name), frame, "all")
-                        next_keys[name] += frame.height
+                staging.write(connection, [(plan.table(n), f) for n, f in frames.items()], "all")
+            next_keys.update({name: frame.height for name, frame in frames.items()})

@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import polars as pl
+from msgspec.structs import replace
 
 from airflow_redcap_etl.core.tables import Storage
 from airflow_redcap_etl.formats.redcap.project import EVENT, INSTANCE, INSTRUMENT
@@ -57,6 +58,8 @@ class _Piece(NamedTuple):
 
 def transform(schema: TaskSchema, pages: Sequence[Page], storage: Storage) -> Transformed:
     """The pages come from one Decoder, and no record is in two of them."""
+    if not any(b"\0" in page.text for page in pages):  # which saves searching every column
+        storage = replace(storage, holds_nul=True)
     export = Export(schema, pages)
     placement = Placement(schema.plans, export)
     blocks = {plan.name: _blocks(plan, placement.rows[plan.name]) for plan in schema.plans}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from airflow_redcap_etl.core.tables import ColumnType, Storage
-from airflow_redcap_etl.databases.scanning import REAL_DAY, holds_nul
+from airflow_redcap_etl.databases.scanning import REAL_DAY
 from airflow_redcap_etl.formats.redcap.schema.model import TEXT_TYPES, ColumnPlan, Source
 from airflow_redcap_etl.formats.redcap.transform.export import BLANKS, BRACKETED
 
@@ -67,7 +67,7 @@ def _text(cells: pl.Series, how: Conversion, storage: Storage) -> Converted:
         tests["longer than the column"] = _CELL.str.len_chars() + pairs > how.size
     if storage.max_text_bytes:
         tests["longer than the database allows"] = _CELL.str.len_bytes() > storage.max_text_bytes
-    if not storage.holds_nul and holds_nul(cells):
+    if not storage.holds_nul:
         tests["holds a NUL character"] = _CELL.str.contains("\0", literal=True)
     misfits = {}
     for reason, test in tests.items():
