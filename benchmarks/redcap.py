@@ -18,6 +18,8 @@ from tests.support.standin import ServedProject, standin
 
 RECORDS = {"classic": 50_000, "longitudinal": 10_000, "wide": 2_000}
 DELAY = {"per_request": 0.2, "per_cell": 2e-6}  # seconds
+# Where the pace would otherwise be set by REDCap's limit on requests, which REDCap-ETL ignores.
+UNLIMITED = {"requests_per_minute": 100_000}
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from benchmarks.bench import Bench
 from benchmarks.measure import Result, measure
-from benchmarks.redcap import RECORDS, served
+from benchmarks.redcap import RECORDS, UNLIMITED, served
 from tests.support.command import REDCAP_ETL
 from tests.support.configs import write_task
 
@@ -34,7 +34,7 @@ def run(bench: Bench) -> Iterator[Result]:
                 database,
                 db_ssl=False,
                 table_prefix=f"s{number}_",
-                settings={"requests_per_minute": 100_000},
+                settings=UNLIMITED,
             )
         for options in (["--offline"], []):
             one, all_ = (measure(REDCAP_ETL, "check", *options, path) for path in (config, folder))

@@ -7,7 +7,7 @@ from benchmarks import observations
 from benchmarks.bench import Bench
 from benchmarks.epts import Merge
 from benchmarks.measure import Cost, Result, measure
-from benchmarks.redcap import RECORDS, Race, served
+from benchmarks.redcap import RECORDS, UNLIMITED, Race, served
 from benchmarks.scenarios import petl_import, radar_answers
 from tests.radar.studies import write_process
 from tests.support.command import REDCAP_ETL
@@ -25,7 +25,9 @@ def redcap(shape: str, bench: Bench, factor: int) -> Loaded:
     with served(bench, shape, bench.scaled(RECORDS[shape]) * factor, needs_peer=False) as project:
         for _ in range(2):  # the first warms the stand-in
             with bench.fresh("postgresql") as database:
-                cost = Race(bench, project, "postgresql").load_with_ours(database)
+                cost = Race(bench, project, "postgresql", settings=UNLIMITED).load_with_ours(
+                    database
+                )
                 records = count(database, "_etl_records")
     return cost, records
 

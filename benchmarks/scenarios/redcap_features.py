@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from benchmarks.bench import Bench
 from benchmarks.measure import Result
-from benchmarks.redcap import Race, generated_rules, served
+from benchmarks.redcap import UNLIMITED, Race, generated_rules, served
 
 TASKS, RECORDS_PER_TASK = 40, 1000
 ROOT = "TABLE,main,main_id,ROOT"
@@ -24,9 +24,7 @@ def run(bench: Bench) -> Iterator[Result]:
             rules = _all_rows_together(generated_rules(bench, project))
             yield _named("& rules", Race(bench, project, kind, rules=rules))
         with served(bench, "classic", bench.scaled(RECORDS_PER_TASK)) as project:
-            # Or REDCap's own limit on requests would set the pace, which REDCap-ETL ignores.
-            unlimited = {"requests_per_minute": 100_000}
-            race = Race(bench, project, kind, tasks=TASKS, settings=unlimited)
+            race = Race(bench, project, kind, tasks=TASKS, settings=UNLIMITED)
             yield _named(f"{TASKS} tasks", race)
 
 

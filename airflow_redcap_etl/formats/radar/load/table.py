@@ -56,7 +56,12 @@ class Additions:
             self._reject(row, column, reason)
         if misfits.height:
             self._rows = self._rows.filter(~pl.int_range(pl.len()).is_in(misfits["row"].implode()))
-        self._contents = _contents(self._rows.select(self._declared))
+        contents = _contents(self._rows.select(self._declared))
+        self._contents = pl.DataFrame({"content": contents, MESSAGE: self._rows[MESSAGE]})
+        wholes = self._contents.group_by(MESSAGE).agg(pl.sum("content"))
+        self._originals = wholes.group_by("content").agg(pl.min(MESSAGE))[MESSAGE]
+        # In this order the index on time costs the server a third less.
+        self._by_time = self._rows.select(pl.arg_sort_by(TIME, maintain_order=True)).to_series()
 
     @property
     def count(self) -> int:
@@ -64,21 +69,18 @@ class Additions:
 
     def add_missing(self, connection: sa.Connection) -> int:
         """No other load may write to the table until the transaction ends."""
-        rows = self._fitted.filter(self.missing(connection))
+        rows = self._fitted[self._by_time.filter(self.missing(connection)[self._by_time])]
         if rows.height:
             self._db.access.append(connection, self._table.name, [*self._fields.values()], rows)
         return rows.height
 
     def missing(self, connection: sa.Connection) -> pl.Series:
         present = pl.concat([self._rows.select(self._declared).clear(), *self._alike(connection)])
-        rows = pl.DataFrame({"content": self._contents, MESSAGE: self._rows[MESSAGE]})
-        wholes = rows.group_by(MESSAGE).agg(pl.sum("content"))
-        originals = wholes.group_by("content").agg(pl.min(MESSAGE))[MESSAGE]
-        is_missing = rows[MESSAGE].is_in(originals.implode())
+        is_missing = self._rows[MESSAGE].is_in(self._originals.implode())
         if present.height:
             counts = _contents(present).alias("content").value_counts()
             known = (
-                rows.with_row_index()
+                self._contents.with_row_index()
                 .filter(is_missing)
                 .join(counts, "content", maintain_order="left")
             )
