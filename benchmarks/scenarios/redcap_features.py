@@ -16,10 +16,12 @@ ROOT = "TABLE,main,main_id,ROOT"
 def run(bench: Bench) -> Iterator[Result]:
     for kind in bench.destinations("postgresql"):
         with served(bench, "classic") as project:
-            rules = _by_suffix(generated_rules(bench, project))
-            yield _named("suffix rules", Race(bench, project, kind, rules=rules))
-            views = {"label_views": True}
-            yield _named("label views", Race(bench, project, kind, properties=views))
+            lines = generated_rules(bench, project)
+            yield _named("suffix rules", Race(bench, project, kind, rules=_by_suffix(lines)))
+            # REDCap-ETL's views lose the labels of upper-case codes, which these fields have.
+            rules = "\n".join(line for line in lines if not line.startswith("FIELD,code_"))
+            race = Race(bench, project, kind, rules=rules, properties={"label_views": True})
+            yield _named("label views", race)
         with served(bench, "longitudinal") as project:
             rules = _all_rows_together(generated_rules(bench, project))
             yield _named("& rules", Race(bench, project, kind, rules=rules))
@@ -37,10 +39,10 @@ def _by_suffix(lines: list[str]) -> str:
     """The stand-in numbers its fields, so each kind of field makes a table with a row for each."""
     numbers = defaultdict(list)
     for line in lines:
-        if found := re.fullmatch(r"FIELD,([a-z0-9]+_)(\d+),(.*)", line):
+        if found := re.fullmatch(r"FIELD,([a-z0-9]+)(_\d+),(.*)", line):
             numbers[found[1], found[3]].append(found[2])
     tables = (
-        f"TABLE,{stem}rows,main,{';'.join(suffixes)}\nFIELD,{stem},{type_}"
+        f"TABLE,{stem}_rows,main,{';'.join(suffixes)}\nFIELD,{stem},{type_},{stem}_value"
         for (stem, type_), suffixes in numbers.items()
     )
     return "\n".join([ROOT, "FIELD,redcap_data_access_group,string", *tables])

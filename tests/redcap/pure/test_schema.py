@@ -113,6 +113,12 @@ def test_only_the_checkbox_codes_that_redcap_does_not_export_are_skipped():
     assert "does not export c___2" in schema.warnings[0]
 
 
+def test_a_checkbox_stem_may_end_in_an_underscore():
+    project = design(*(field(f"c_{n}", "checkbox", choices="1, A | 2, B") for n in (1, 2)))
+    schema = schema_of(project, ROOT + "TABLE,u,t,1;2\nFIELD,c_,checkbox", label_field_suffix="")
+    assert schema.tables[1].names[-2:] == ["c____1", "c____2"]
+
+
 def test_a_fault_in_generated_rules_names_the_config_and_the_way_out():
     project = design(field("x", form="root"), events={"e": ["root"]})
     rules = parse_rules(generate_rules(project, Autogen()), None)

@@ -93,7 +93,9 @@ def _rehearse(session: Session, task: TaskConfig) -> Tally:
 
 def _load(session: Session, task: TaskConfig) -> Tally:
     lease, batch = session.leases[session.destination_of(task)], session.run.batch or 0
-    workspace = Workspace(lease, stored_plan(lease))
+    # Once for all the batches that share an interpreter: a long workflow's is slow to read.
+    plan = session.run.resources.once((lease.ledger, lease.number), lambda: stored_plan(lease))
+    workspace = Workspace(lease, plan)
     db, source = workspace.db, workspace.plan.sources.get(task.name)
     if source is None:
         raise EtlError("This task was added during the run.", "Start a new run.")
