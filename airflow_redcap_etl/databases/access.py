@@ -91,15 +91,11 @@ class Access(ABC):
         """Does the part of ``write`` that needs no connection, so that another thread can."""
         return lambda connection: self.write(connection, table, frame)
 
-    def append(
-        self,
-        connection: sa.Connection,
-        table: TableName,
-        fields: Sequence[Field],
-        frame: pl.DataFrame,
-    ) -> None:
-        """Write a frame that has been fitted to these fields."""
-        self.write(connection, table, frame)
+    def prepare_append(
+        self, table: TableName, fields: Sequence[Field], frame: pl.DataFrame
+    ) -> Write:
+        """Likewise, for a frame that has been fitted to these fields."""
+        return self.prepare_write(table, frame)
 
     def copy_rows(
         self,

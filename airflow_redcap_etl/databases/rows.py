@@ -93,7 +93,7 @@ def write_rows(
     fields = target_fields(table, rows.columns, by_position=False)
     if (fitted := fit_all(rows, fields, table, 0)).height:
         with db.explained():
-            db.access.append(connection, table.name, fields, fitted)
+            db.access.prepare_append(table.name, fields, fitted)(connection)
 
 
 def fit_all(

@@ -1,8 +1,7 @@
 """PostgreSQL's types and catalog, and rows in and out by COPY."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import polars as pl
@@ -173,37 +172,36 @@ class PostgresAccess(Access):
         return [(result.fname(place) or b"").decode() for place in places], natives
 
     def write(self, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame) -> None:
-        self._copy(table, frame.columns, copy_text.encoded(frame), connection)
+        self.prepare_write(table, frame)(connection)
 
     def prepare_write(self, table: str | TableName, frame: pl.DataFrame) -> Write:
-        return partial(self._copy, table, frame.columns, list(copy_text.encoded(frame)))
+        sql = f"COPY {self.db.quote(table)} ({self.db.quote_all(frame.columns)}) FROM STDIN"
+        text = copy_text.encoded(frame)
 
-    def _copy(
-        self,
-        table: str | TableName,
-        columns: list[str],
-        texts: Iterable[memoryview],
-        connection: sa.Connection,
-    ) -> None:
-        sql = f"COPY {self.db.quote(table)} ({self.db.quote_all(columns)}) FROM STDIN"
-        with connection.connection.cursor() as cursor, cursor.copy(sql) as copy:  # type: ignore[attr-defined]
-            for text in texts:
+        def write(connection: sa.Connection) -> None:
+            with connection.connection.cursor() as cursor, cursor.copy(sql) as copy:  # type: ignore[attr-defined]
                 copy.write(text)
 
-    def append(
-        self,
-        connection: sa.Connection,
-        table: TableName,
-        fields: Sequence[Field],
-        frame: pl.DataFrame,
-    ) -> None:
+        return write
+
+    def prepare_append(
+        self, table: TableName, fields: Sequence[Field], frame: pl.DataFrame
+    ) -> Write:
+        highest = {}
         for field, values in zip(fields, frame, strict=True):
             if field.type.kind == "bits" and values.dtype.is_integer():
                 spelled = f"{{:0{field.type.size}b}}".format
                 frame = frame.with_columns(values.map_elements(spelled, pl.String))
             elif field.is_auto and values.dtype.is_integer():
-                self._advance(connection, table, field, values.max())
-        self.write(connection, table, frame)
+                highest[field] = values.max()
+        write = self.prepare_write(table, frame)
+
+        def append(connection: sa.Connection) -> None:
+            for key, most in highest.items():
+                self._advance(connection, table, key, most)
+            write(connection)
+
+        return append
 
     def copy_rows(
         self,

@@ -10,11 +10,10 @@ from airflow_redcap_etl.databases.access import FRAME_BYTES, dtype_of
 from airflow_redcap_etl.databases.scanning import columns_holding
 from airflow_redcap_etl.databases.schema import Field
 
-ROWS_SENT_AT_ONCE = 5000  # the server works on these while the next are turned into text
 _ESCAPES = {"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r"}
 
 
-def encoded(frame: pl.DataFrame) -> Iterator[memoryview]:
+def encoded(frame: pl.DataFrame) -> memoryview:
     """In COPY's text format, which the server parses in two thirds of the time of its CSV."""
     changed = [
         frame[name].str.replace_many(_ESCAPES) for name in columns_holding(frame, "".join(_ESCAPES))
@@ -22,12 +21,11 @@ def encoded(frame: pl.DataFrame) -> Iterator[memoryview]:
     if pl.Binary in frame.dtypes:
         blobs = (values for values in frame if values.dtype == pl.Binary)
         changed += [(r"\\x" + values.bin.encode("hex")).alias(values.name) for values in blobs]
-    for part in (frame.with_columns(changed) if changed else frame).iter_slices(ROWS_SENT_AT_ONCE):
-        text = io.BytesIO()
-        part.write_csv(
-            text, include_header=False, separator="\t", null_value=r"\N", quote_style="never"
-        )
-        yield text.getbuffer()
+    text = io.BytesIO()
+    (frame.with_columns(changed) if changed else frame).write_csv(
+        text, include_header=False, separator="\t", null_value=r"\N", quote_style="never"
+    )
+    return text.getbuffer()
 
 
 def decoded(

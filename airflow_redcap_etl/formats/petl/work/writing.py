@@ -8,6 +8,7 @@ import polars as pl
 import sqlalchemy as sa
 
 from airflow_redcap_etl.core.background import one_behind
+from airflow_redcap_etl.databases.access import Write
 from airflow_redcap_etl.databases.base import Database
 from airflow_redcap_etl.databases.rows import fit_all
 from airflow_redcap_etl.databases.schema import Field, TableInfo
@@ -28,18 +29,17 @@ def write_frames(
     ]
     lenient = [replace(f, nullable=True) if f.name in defaulted else f for f in fields]
 
-    def append(fitted: pl.DataFrame) -> None:
-        for part in _without_nulls(fitted, defaulted):
-            with db.explained():
-                db.access.append(
-                    connection, table.name, [f for f in fields if f.name in part], part
-                )
+    def perform(write: Write) -> None:
+        with db.explained():
+            write(connection)
 
     written = 0
     with one_behind() as hand_over:  # so that the server never waits for the checks
         for frame in frames:
             fitted = fit_all(frame, lenient, shown, written)
-            hand_over(partial(append, fitted))
+            for part in _without_nulls(fitted, defaulted):
+                given = [field for field in fields if field.name in part]
+                hand_over(partial(perform, db.access.prepare_append(table.name, given, part)))
             written += fitted.height
     return written
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import polars as pl
 import sqlalchemy as sa
 
+from airflow_redcap_etl.databases.access import Write
 from airflow_redcap_etl.databases.base import Database
 from airflow_redcap_etl.databases.fitting import fit
 from airflow_redcap_etl.databases.observations import MOMENT, NUMBER, RECORD_TIME, TEXT
@@ -62,6 +63,8 @@ class Additions:
         self._originals = wholes.group_by("content").agg(pl.min(MESSAGE))[MESSAGE]
         # In this order the index on time costs the server a third less.
         self._by_time = self._rows.select(pl.arg_sort_by(TIME, maintain_order=True)).to_series()
+        self._add_all = self._adding(self._by_time)  # as a load mostly does
+        self._look_ups = list(self._queries_for_alike())
 
     @property
     def count(self) -> int:
@@ -69,10 +72,13 @@ class Additions:
 
     def add_missing(self, connection: sa.Connection) -> int:
         """No other load may write to the table until the transaction ends."""
-        rows = self._fitted[self._by_time.filter(self.missing(connection)[self._by_time])]
-        if rows.height:
-            self._db.access.append(connection, self._table.name, [*self._fields.values()], rows)
-        return rows.height
+        if rows := len(chosen := self._by_time.filter(self.missing(connection)[self._by_time])):
+            (self._add_all if rows == self.count else self._adding(chosen))(connection)
+        return rows
+
+    def _adding(self, rows: pl.Series) -> Write:
+        fields = [*self._fields.values()]
+        return self._db.access.prepare_append(self._table.name, fields, self._fitted[rows])
 
     def missing(self, connection: sa.Connection) -> pl.Series:
         present = pl.concat([self._rows.select(self._declared).clear(), *self._alike(connection)])
@@ -110,7 +116,14 @@ class Additions:
         self._chunk.reject(values[MESSAGE], column, reason, {n: values[n] for n in self._declared})
 
     def _alike(self, connection: sa.Connection) -> Iterator[pl.DataFrame]:
-        """The table's rows with the same times, subjects and topics."""
+        for sql in self._look_ups:
+            found = fetch(self._db, connection, sql)
+            found.columns = self._declared
+            if found.height:
+                yield pl.DataFrame(_typed(each, self._rows.schema[each.name]) for each in found)
+
+    def _queries_for_alike(self) -> Iterator[str]:
+        """For the table's rows with the same times, subjects and topics."""
         db, fields = self._db, [self._fields[name] for name in self._declared]
         select = f"SELECT {db.quote_all(f.name for f in fields)} FROM {db.quote(self._table.name)}"
         narrowing = [
@@ -120,10 +133,7 @@ class Additions:
             and len(values) <= MOST_LISTED
         ]
         for condition in self._time_conditions():
-            found = fetch(db, connection, f"{select} WHERE {condition}{''.join(narrowing)}")
-            found.columns = self._declared
-            if found.height:
-                yield pl.DataFrame(_typed(each, self._rows.schema[each.name]) for each in found)
+            yield f"{select} WHERE {condition}{''.join(narrowing)}"
 
     def _time_conditions(self) -> Iterator[str]:
         name = self._fields[TIME].name
