@@ -1,10 +1,16 @@
 """Settings for an interpreter that is ours alone, as the command's and a task's are."""
 
+import ctypes
 import gc
 import sys
+
+M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def tune_for_loading() -> None:
     gc.set_threshold(100_000)  # collecting is otherwise a fifth of a short run
     # A thread that feeds a server waits this long for the lock after every round trip.
     sys.setswitchinterval(0.0005)
+    # glibc otherwise gives each thread a heap, and each heap keeps room for a whole reply.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_ARENA_MAX, 1)

@@ -68,16 +68,19 @@ def transform(schema: TaskSchema, pages: Sequence[Page], storage: Storage) -> Tr
         for block in table_blocks:
             for how, piece in _pieces(block, export):
                 stacks[how].append(piece)
+    keys = export.read([schema.record_id, EVENT, INSTRUMENT, INSTANCE], export.rows["row"])
+    crowded_roots = placement.crowded_roots
+    del export, placement  # the grid of cells is the largest thing here
     misfits = [_MISFITS.to_frame()]
     for how, pieces in stacks.items():
         misfits += _convert_stack(pieces, how, storage)
     return Transformed(
         {name: _frame(found, schema.number) for name, found in blocks.items()},
-        _rejects(pl.concat(misfits), export, schema.record_id),
+        _rejects(pl.concat(misfits), keys, schema.record_id),
         [
             f"ROOT table '{name}' has fields with several values per record, so it has several "
             "rows for some records. Move those fields to a table of events or repeats."
-            for name in placement.crowded_roots
+            for name in crowded_roots
         ],
     )
 
@@ -134,9 +137,9 @@ def _frame(blocks: list[_Block], task_number: int) -> pl.DataFrame:
     return frames[0] if len(frames) == 1 else pl.concat(frames).sort(plan.key)
 
 
-def _rejects(misfits: pl.DataFrame, export: Export, record_id: str) -> pl.DataFrame:
+def _rejects(misfits: pl.DataFrame, row_keys: dict[str, pl.Series], record_id: str) -> pl.DataFrame:
     misfits = misfits.unique().sort("row", "table_name", "field_name", "reason")
-    keys = export.read([record_id, EVENT, INSTRUMENT, INSTANCE], misfits["row"])
+    keys = {name: values[misfits["row"]] for name, values in row_keys.items()}
     return misfits.select(
         "table_name",
         keys[record_id].alias("record_id"),
