@@ -1,6 +1,7 @@
 """What scenarios share: the user's options, and fresh destinations."""
 
 import argparse
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -25,6 +26,15 @@ class CsvFolder:
 
 
 Destination = Database | CsvFolder
+
+
+def settle(filled: Destination) -> None:
+    """Do now what the server would do in the background, so that no one pays for another's rows."""
+    if filled.kind == "postgresql":
+        with filled.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            connection.exec_driver_sql("VACUUM ANALYZE")
+            connection.exec_driver_sql("CHECKPOINT")
+    os.sync()
 
 
 @dataclass

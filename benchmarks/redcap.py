@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from benchmarks.bench import Bench, CsvFolder, Destination
+from benchmarks.bench import Bench, CsvFolder, Destination, settle
 from benchmarks.measure import Cost, Failure, Result, measure, median
 from tests.support.command import REDCAP_ETL, redcap_etl
 from tests.support.configs import task, write_task, write_workflow
@@ -64,8 +64,10 @@ class Race:
             ):
                 if self.prepare:
                     self.prepare(self, ours)
+                settle(ours)
                 with self._traffic() as peer_traffic:
                     peer_costs.append(self.load_with_peer(theirs))
+                settle(theirs)
                 with self._traffic() as our_traffic:
                     our_costs.append(self.load_with_ours(ours))
                 if turn == self.bench.options.repeat:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks import observations
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, settle
 from benchmarks.measure import Cost, Result, measure, median
 from tests.support.databases import Database
 
@@ -97,7 +97,7 @@ def run(bench: Bench) -> Iterator[Result]:
         costs = []
         for _ in range(bench.options.repeat):
             with bench.fresh("postgresql") as target, bench.folder() as folder:
-                target.execute("CHECKPOINT")  # no one pays for the writes of the one before
+                settle(target)
                 costs.append(copy(source, target, folder))
                 found = digest(target, "obs")
         return median(costs), found

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benchmarks.bench import Bench
+from benchmarks.bench import Bench, settle
 from benchmarks.measure import Result, measure, median
 from tests.radar.studies import NOON, RESPONSES, response, write_process
 from tests.support.databases import Database
@@ -50,7 +50,9 @@ def run(bench: Bench) -> Iterator[Result]:
         for _ in range(bench.options.repeat):
             with bench.fresh("postgresql") as theirs, bench.fresh("postgresql") as mine:
                 url = theirs.url.replace("+psycopg", "")
+                settle(theirs)
                 loops.append(measure(sys.executable, LOOP, folder / "exports", DATABASE_URL=url))
+                settle(theirs)
                 config = write_process(folder, mine)
                 ours.append(measure(sys.executable, "-m", "airflow_redcap_etl", "run", config))
                 wanted, found = digest(theirs), digest(mine)

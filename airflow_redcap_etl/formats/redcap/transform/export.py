@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property, reduce
-from operator import or_
+from functools import cached_property
 
 import polars as pl
 
@@ -60,17 +59,16 @@ class Export:
 
     def have_data(self, sources: Sequence[Source], rows: pl.Series) -> pl.Series:
         """For each of these rows, whether any of the sources shows that its form was filled in."""
-        found = rows.is_null()
-        for evidence, names in self._by_evidence(sources).items():
-            passed = self._test(evidence, self._cell_numbers(names, rows))
-            found = reduce(or_, _columns(passed, len(names)), found)
-        return found
+        passed = [
+            self._test(evidence, self._cell_numbers(names, rows))
+            for evidence, names in self._by_evidence(sources).items()
+        ]
+        return _any_in_row(passed, len(rows))
 
     def have_values(self, sources: Sequence[Source], rows: pl.Series) -> pl.Series:
         """Like ``have_data``, but counting the values that make no row, such as a checkbox's 0."""
         names = [name for names in self._by_evidence(sources).values() for name in names]
-        passed = self._cells[self._cell_numbers(names, rows)] != ""
-        return reduce(or_, _columns(passed, len(names)), rows.is_null())
+        return _any_in_row([self._cells[self._cell_numbers(names, rows)] != ""], len(rows))
 
     def _by_evidence(self, sources: Sequence[Source]) -> dict[Evidence, list[str]]:
         found: dict[Evidence, list[str]] = {}
@@ -86,7 +84,8 @@ class Export:
             return starts.clear()
         # Of the ways to add each position to each start, this is several times the fastest.
         positions = pl.Series([self._positions[name] for name in names], dtype=INDEX)
-        repeated = [positions.new_from_index(n, len(rows)) for n in range(len(names))]
+        height = len(rows)
+        repeated = [positions.new_from_index(n, height) for n in range(len(names))]
         return pl.concat([starts] * len(names), rechunk=True) + pl.concat(repeated, rechunk=True)
 
     def _test(self, evidence: Evidence, numbers: pl.Series) -> pl.Series:
@@ -118,3 +117,13 @@ class Export:
 def _columns(stacked: pl.Series, count: int) -> Iterator[pl.Series]:
     height = len(stacked) // max(count, 1)
     return (stacked.slice(number * height, height) for number in range(count))
+
+
+def _any_in_row(stacks: list[pl.Series], height: int) -> pl.Series:
+    """Of stacked columns. Folding them in half takes a few calls, however many there are."""
+    nothing = pl.Series([False]).new_from_index(0, height)
+    stacked = pl.concat([nothing, *stacks], rechunk=True)
+    while len(stacked) > height:
+        half = -(-len(stacked) // height // 2) * height  # an odd one in the middle is in both
+        stacked = stacked.slice(0, half) | stacked.slice(len(stacked) - half, half)
+    return stacked
