@@ -80,6 +80,25 @@ def test_an_offset_that_the_topic_no_longer_has(offset, warning, kafka, sqlite, 
     assert numbers(sqlite) == [1]
 
 
+@pytest.mark.parametrize(
+    ("position", "expected"),
+    [("position", [3]), ("'2'", [3]), ("'2 1 1700000000000'", [1, 2, 3])],
+    ids=["the same topic", "an offset alone", "another topic's"],
+)
+def test_a_topic_made_anew_is_read_from_its_start(position, expected, kafka, sqlite, tmp_path):
+    config = write_process(tmp_path, sqlite, **kafka.settings)
+    kafka.send(RESPONSES, response(1), response(2, time=NOON + 1))
+    load(config)
+    sqlite.execute(
+        f"UPDATE _etl_positions SET position = {position} WHERE position LIKE '2 1 %'",
+        "DELETE FROM observation",
+    )
+    kafka.send(RESPONSES, response(3, time=NOON + 2))
+    load(config)
+    assert numbers(sqlite) == expected
+    assert lag_of(config)[RESPONSES] == "0 messages"
+
+
 @pytest.mark.parametrize("time", ["timestamp", "timestamptz", "timestamp(0)"])
 def test_the_sinks_table_is_taken_over(time, postgres, tmp_path):
     moment = "'2026-03-02 12:00:00.25+00'"

@@ -25,6 +25,8 @@ class Part(Struct, frozen=True, array_like=True):
     end: str  # the position once it is read: a file's version, or the next offset
     size: int  # bytes, or messages
     routes: tuple[str, ...] = ()  # those that have yet to see it
+    earliest: int = 0  # the first offset that Kafka still has
+    last_read: tuple[int, ...] = ()  # the offset and time of the message before those left
 
 
 class Message(NamedTuple):

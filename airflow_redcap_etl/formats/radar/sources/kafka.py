@@ -4,7 +4,7 @@ import logging
 import re
 import time
 from base64 import b64encode
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import datetime
 from functools import cached_property
@@ -132,19 +132,27 @@ class Kafka(Source):
                 low, high = ends
                 # Offsets mean nothing in another cluster.
                 name = f"{self._cluster.cluster_id}/{topic}/{number}"
-                found.append(Part(topic, name, str(high), high - low))
+                found.append(Part(topic, name, str(high), high - low, earliest=low))
         return found
 
     def unread(self, part: Part, position: str | None) -> Part | None:
-        left = part.size if position is None else int(part.end) - int(position)
-        if left > part.size:
-            text = (
-                f"Kafka deleted {left - part.size} messages of {part.topic} before they were read."
-            )
+        """A position is the next offset, then the offset and time of the last message read."""
+        offset, *last_read = map(int, position.split()) if position else [part.earliest]
+        if (lost := part.earliest - offset) > 0:
+            text = f"Kafka deleted {lost} messages of {part.topic} before they were read."
             self._run.log(LogMessage(f"{text} Load them from the exported files.", "warning"))
-        elif left >= 0:  # otherwise the topic was made anew
-            return replace(part, size=left) if left else None
-        return part
+        if lost > 0 or offset > int(part.end):  # or the topic was made anew
+            return _from(part, part.earliest)
+        left = replace(_from(part, offset), last_read=tuple(last_read))
+        return left if left.size else None
+
+    def _is_made_anew(self, part: Part) -> bool:
+        """A new topic of the same name may already have grown past the old one's offsets."""
+        if not part.last_read or (offset := part.last_read[0]) < part.earliest:
+            return False
+        with closing(self._records(_from(part, offset))) as records:
+            found = next(records)
+        return not found.error() and found.offset() == offset and _mark(found) != part.last_read
 
     def during(self, part: Part, start: datetime | None, end: datetime | None) -> Part | None:
         """A phone may upload weeks late, so the end of the interval says nothing of offsets."""
@@ -167,7 +175,10 @@ class Kafka(Source):
         return sum(max(part.size for part in group) for group in self.batches(parts))
 
     def read(self, part: Part, streams: Sequence[Stream]) -> Iterator[Piece]:
-        end = int(part.end)
+        if self._is_made_anew(part):
+            self._run.log(LogMessage(f"{part.topic} was made anew, so it is read from its start."))
+            part = _from(part, part.earliest)
+        end, last_read = int(part.end), part.last_read
         has_key = any(column.is_key for stream in streams for column in stream.columns)
         key = self._registry.decoder(streams[0].key_format if has_key else "NONE")
         value = self._registry.decoder(streams[0].value_format)
@@ -176,12 +187,14 @@ class Kafka(Source):
             offset, raw_key, raw = record.offset(), record.key(), record.value()
             if record.error() or offset >= end:
                 # An open transaction can hide the rest, which is then for a later run.
-                piece.position = str(min(offset, end))
+                piece.position = _position(min(offset, end), last_read)
                 break
             if piece.is_full:
-                piece.covers, piece.position = range(piece.covers.start, offset), str(offset)
+                piece.covers = range(piece.covers.start, offset)
+                piece.position = _position(offset, last_read)
                 yield piece
                 piece = Piece(part, range(offset, end), partition=piece.partition)
+            last_read = _mark(record)
             if raw is None:  # a tombstone, which streams pass over
                 continue
             piece.weight += len(raw) * _JSON_BYTES_PER_BYTE
@@ -195,7 +208,7 @@ class Kafka(Source):
                 piece.rejects.append(Reject(offset, "message", str(error), kept))
         yield piece
 
-    def _records(self, part: Part) -> Iterator[Any]:
+    def _records(self, part: Part) -> Generator[Any, None, None]:
         """From the part's start on, with a record for the end of the partition."""
         # A consumer of its own: a failed try may still be reading ahead, and would take messages.
         with closing(self._new_consumer()) as consumer, self._explained():
@@ -208,6 +221,18 @@ class Kafka(Source):
                     yield record
                     heard_at = time.monotonic()
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+
+
+def _from(part: Part, offset: int) -> Part:
+    return replace(part, size=int(part.end) - offset, last_read=())
+
+
+def _mark(record: Any) -> tuple[int, int]:
+    return record.offset(), record.timestamp()[1]
+
+
+def _position(offset: int, last_read: tuple[int, ...]) -> str:
+    return " ".join(map(str, (offset, *last_read)))
 
 
 def _number(part: Part) -> int:
