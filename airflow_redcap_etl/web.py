@@ -12,7 +12,7 @@ from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.core.version import __version__
 
 CONNECT_SECONDS = 20
-READ_BYTES = 32 << 20  # most replies in one piece, and so without a copy
+READ_BYTES = 32 << 20
 
 
 def open_pool(
@@ -46,7 +46,8 @@ def open_pool(
 def read_at_most(response: urllib3.BaseHTTPResponse, limit: int) -> bytes | None:
     """The body of a reply that was not preloaded. None if, decompressed, it passes the limit."""
     pieces, size = [], 0
-    for piece in response.stream(READ_BYTES):
+    # urllib3 copies a piece unless it is of just the size asked for.
+    for piece in response.stream(min(response.length_remaining or READ_BYTES, READ_BYTES)):
         pieces.append(piece)
         size += len(piece)
         if size > limit:

@@ -13,7 +13,7 @@ from airflow_redcap_etl.formats.redcap.transform import Decoder, Page
 
 CELLS_PER_PAGE = 400_000
 CELLS_WORTH_A_REQUEST = 50_000
-CELLS_PER_CHUNK = 1_500_000  # every column of a chunk has a fixed price, so chunks are large
+CELLS_PER_CHUNK = 1_800_000  # every column of a chunk has a fixed price, so chunks are large
 CELLS_WORTH_A_PROCESS = 1_000_000
 PAGES_WAITING = 2
 SHRINK_FACTOR = 4
