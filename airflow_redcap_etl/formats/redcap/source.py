@@ -34,6 +34,7 @@ RAW_RECORDS = {
 FURTHEST_BEHIND, FURTHEST_AHEAD = timedelta(hours=-12), timedelta(hours=14)
 HOUR = timedelta(hours=1)
 
+RowKey = tuple[object, ...]  # event, instrument, instance and group
 _rows = msgspec.json.Decoder(list[dict[str, Any]]).decode
 
 
@@ -82,17 +83,26 @@ def read_project(client: RedcapClient, needs_surveys: bool) -> Project:
     )
 
 
-def _list(client: RedcapClient, record_id: str, params: Params) -> list[Any]:
+def _list(client: RedcapClient, record_id: str, params: Params) -> dict[str, list[RowKey]]:
+    """Each record's rows. The one reply that grows with a project, so it is decoded row by row."""
     keys = [(name, str | int | None, "") for name in (EVENT, INSTRUMENT, INSTANCE, GROUP)]
     row = msgspec.defstruct("Row", [("id", str | int), *keys], rename={"id": record_id}, gc=False)
-    decode = msgspec.json.Decoder(list[row]).decode  # type: ignore[valid-type]
-    return client.request("record", decode, {**RAW_RECORDS, "fields": [record_id], **params})
+    decode = msgspec.json.Decoder(row).decode
+
+    def parse(body: bytes) -> dict[str, list[RowKey]]:
+        records: dict[str, list[RowKey]] = defaultdict(list)
+        shared: dict[RowKey, RowKey] = {}
+        for raw in msgspec.json.decode(body, type=list[msgspec.Raw]):
+            cells = msgspec.structs.astuple(decode(raw))
+            records[str(cells[0])].append(shared.setdefault(key := cells[1:], key))
+        return records
+
+    return client.request("record", parse, {**RAW_RECORDS, "fields": [record_id], **params})
 
 
 def list_ids(client: RedcapClient, record_id: str, **params: str | Sequence[str]) -> list[str]:
     """Distinct ids in REDCap's order. Blank parameters are left out, as some versions need."""
-    rows = _list(client, record_id, {name: value for name, value in params.items() if value})
-    return list(dict.fromkeys(str(row.id) for row in rows))
+    return list(_list(client, record_id, {name: value for name, value in params.items() if value}))
 
 
 def list_records(client: RedcapClient, project: Project) -> Listing:
@@ -100,17 +110,15 @@ def list_records(client: RedcapClient, project: Project) -> Listing:
     # A repeating form's rows come only with one of its fields.
     statuses = [status_field(form).name for form in project.repeating_forms][:MAX_VARIABLES]
     params: Params = {"fields": [project.record_id, *statuses], "exportDataAccessGroups": "true"}
-    rows = _list(client, project.record_id, params)
-    keys = defaultdict(list)
-    for row in rows:
-        keys[str(row.id)].append(msgspec.structs.astuple(row)[1:])
+    keys = _list(client, project.record_id, params)
 
     @cache
-    def digest(shape: frozenset[tuple[object, ...]]) -> str:
+    def digest(shape: frozenset[RowKey]) -> str:
         text = sorted(",".join(str(part or "") for part in key) for key in shape)
         return hashlib.blake2b(repr(text).encode(), digest_size=8).hexdigest()
 
-    return Listing({record: digest(frozenset(own)) for record, own in keys.items()}, len(rows))
+    shapes = {record: digest(frozenset(own)) for record, own in keys.items()}
+    return Listing(shapes, sum(map(len, keys.values())))
 
 
 def list_changed(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import islice
 
 import polars as pl
 import sqlalchemy as sa
@@ -13,6 +14,7 @@ from airflow_redcap_etl.formats.redcap.load.plan import NEXT_KEYS, Choice, Plan,
 from airflow_redcap_etl.formats.redcap.schema.model import DATA_SOURCE
 
 GONE = -1  # in place of a batch number
+RECORDS_A_WRITE = 50_000
 IDS_AT_ONCE = 500
 
 
@@ -48,15 +50,15 @@ class Workspace:
         for name, choice in choices.items():
             source = self.plan.sources[name].schema.number
             groups = [*enumerate(choice.batches), (GONE, choice.gone)]
-            rows = [
+            rows = (
                 (source, record, choice.shapes.get(record), batch, place, int(record in choice.due))
                 for batch, records in groups
                 for place, record in enumerate(records)
-            ]
-            frame = pl.DataFrame(
-                rows, self.records.columns.keys(), orient="row", infer_schema_length=None
             )
-            if rows:
+            while some := list(islice(rows, RECORDS_A_WRITE)):
+                frame = pl.DataFrame(
+                    some, self.records.columns.keys(), orient="row", infer_schema_length=None
+                )
                 self.db.write(connection, self.records.name, frame)
         self.lease.mark(connection, NEXT_KEYS, self._first_keys(connection))
 
