@@ -23,7 +23,8 @@ from airflow_redcap_etl.formats.redcap.config import read_workflow
 from airflow_redcap_etl.formats.redcap.rules import parse_rules
 from tests.support.configs import task, write_task
 from tests.support.loads import clinic, load
-from tests.support.reader import EXHAUSTIVE, Reader, blocks, commands
+from tests.support.reader import Reader, blocks, commands
+from tests.support.sweeps import EXHAUSTIVE
 
 ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs"

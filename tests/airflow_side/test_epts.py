@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.airflow_side.harness import connection_to
 from tests.epts.helpers import create, write
-from tests.support.rotation import WANTS_ALL
+from tests.support.sweeps import ALL_DATABASES
 
 KEYS = {"users": "user_id", "person": "person_id", "patient": "patient_id"}
 KEYS |= {"visit": "visit_id", "encounter": "encounter_id", "obs": "obs_id"}
@@ -65,7 +65,7 @@ def openmrs(database, rows):
 def test_an_openmrs_merge_from_mariadb(airflow, mariadb, new_database, tmp_path):
     openmrs(mariadb, SITE)
     runs, destinations = [], []
-    for kind, mode in [("postgresql", "PARALLEL"), *[("mysql", "SERIAL")] * WANTS_ALL]:
+    for kind, mode in [("postgresql", "PARALLEL"), *[("mysql", "SERIAL")] * ALL_DATABASES]:
         scheduled, commanded = (openmrs(new_database(kind), CENTRAL) for _ in range(2))
         destinations += [scheduled, commanded]
         operation = {"processingBatch": 3, "processingMode": mode}

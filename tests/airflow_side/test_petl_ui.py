@@ -1,16 +1,14 @@
 """The largest tree we know of, in a browser. Screenshots are left in the test's folder."""
 
-import os
-
-import pytest
 from playwright.sync_api import expect
 
 from tests.airflow_side.test_ui import page  # noqa: F401
+from tests.support.sweeps import only_exhaustive
 
 DAG_ID = "refresh-zl-warehouse"
 
 
-@pytest.mark.skipif(not os.environ.get("TEST_EXHAUSTIVE"), reason="set TEST_EXHAUSTIVE=1")
+@only_exhaustive
 def test_the_production_tree_opens(airflow, page, shared, tmp_path):  # noqa: F811
     airflow.deploy(shared / "corpus" / "petl" / "zl-etl", DAG_ID)  # paused, so it never runs
     page.set_viewport_size({"width": 3200, "height": 1400})  # only nodes in view are drawn

@@ -1,6 +1,5 @@
 """REDCap configs under a real scheduler, Airflow's test commands and our own command."""
 
-import os
 import subprocess
 import sys
 import threading
@@ -13,6 +12,7 @@ from tests.support.compare import assert_same_tables
 from tests.support.configs import task, write_task, write_workflow
 from tests.support.projects import field, project
 from tests.support.redcap import Reply, asks_for_records
+from tests.support.sweeps import EXHAUSTIVE
 
 PAGE_PER_BATCH = {"pages_per_batch": 1, "retries": 0}
 
@@ -147,7 +147,7 @@ def test_clearing_a_failed_batch_resumes_the_run(airflow, redcap, mariadb, sqlit
 
 
 def test_backfill_runs_and_a_scheduled_one_take_turns(airflow, redcap, new_database, tmp_path):
-    count = 10 if os.environ.get("TEST_EXHAUSTIVE") else 2
+    count = 10 if EXHAUSTIVE else 2
     visits = study(redcap, "visit", 10)
     live, fresh = new_database("postgresql"), new_database("postgresql")
     settings = {"schedule": "@daily", "incremental": True, "redcap_timezone": "UTC"}

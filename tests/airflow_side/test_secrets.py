@@ -1,18 +1,15 @@
 """Under a real scheduler, no format leaves a secret or a value in Airflow, well or failing."""
 
-import os
-
-import pytest
-
 from tests.airflow_side.harness import connection_to
 from tests.epts import helpers as epts
+from tests.support.sweeps import only_exhaustive
 from tests.trust.sites import FORMATS, MARKER, NAMES, Site, add_people, least_rights, markers_in
 
 LEAKY_SQL = f"""DO $$ BEGIN RAISE WARNING '%', (SELECT MIN(name) FROM person); END $$;
     SELECT name::int FROM person WHERE name <> '{MARKER}'"""
 
 
-@pytest.mark.skipif(not os.environ.get("TEST_EXHAUSTIVE"), reason="eleven DAG runs are slow")
+@only_exhaustive
 def test_no_marker_reaches_airflow(airflow, redcap, new_database, webhook, tmp_path):
     with least_rights(add_people(admin := new_database("postgresql"))) as database:
         url = airflow.add_connection("people", **connection_to(database))

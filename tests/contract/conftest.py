@@ -10,7 +10,7 @@ import pytest
 
 from tests.contract.runs import toy_known
 from tests.contract.sites import SITES
-from tests.support.rotation import WANTS_ALL
+from tests.support.sweeps import ALL_DATABASES
 
 KINDS = ("sqlite", "postgresql", "mysql")
 
@@ -29,7 +29,7 @@ def pytest_generate_tests(metafunc):
     for index, (name, site) in enumerate(SITES.items()):
         reason = site.exempt.get(wishes.get("part"))
         marks = [pytest.mark.skip(f"This cannot apply to {name}: {reason}.")] if reason else []
-        is_everywhere = WANTS_ALL and not reason
+        is_everywhere = ALL_DATABASES and not reason
         for kind in kinds if is_everywhere else [kinds[(index + offset) % len(kinds)]]:
             cases.append(pytest.param((name, kind), id=f"{name}-{kind}", marks=marks))
     metafunc.parametrize("site", cases, indirect=True)

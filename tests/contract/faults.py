@@ -21,8 +21,8 @@ from airflow_redcap_etl.databases.postgres import Postgres
 from airflow_redcap_etl.databases.sqlite import Sqlite
 from airflow_redcap_etl.state import leases
 from tests.contract.runs import attempt
+from tests.support.sweeps import EXHAUSTIVE
 
-IS_EXHAUSTIVE = bool(os.environ.get("TEST_EXHAUSTIVE"))
 COMMIT, COMMITTED = "COMMIT", "after COMMIT"
 USERS_SQL, USERS_SQL_RAN = "users' SQL", "after users' SQL"
 FILE, FILE_CHANGED = "a file", "after a file"
@@ -115,7 +115,7 @@ def moments_of(site):
 
 def chosen(moments, count, seed):
     """Return a seeded sample in which every step has the same chance, or in a sweep all."""
-    if IS_EXHAUSTIVE:
+    if EXHAUSTIVE:
         return moments
     dice, per_step = random.Random(seed), Counter(moment.step for moment in moments)
     return sorted(moments, key=lambda moment: dice.expovariate(1 / per_step[moment.step]))[:count]

@@ -8,6 +8,7 @@ from tests.contract.checks import added, assert_loaded
 from tests.contract.faults import DECISIVE, REPLIES, USERS_SQL_RAN, chosen, moments_of
 from tests.contract.runs import child, exit_code
 from tests.contract.sites import CsvFolderSite
+from tests.support.sweeps import EXHAUSTIVE
 
 
 def make_up(site, before, moment, *, resume):
@@ -29,7 +30,7 @@ def sweep(site, moments, trial):
     """Try each moment on a new version of the source. A sweep makes up for it in both ways."""
     struck = 0
     for index, moment in enumerate(moments):
-        for resume in (True, False) if faults.IS_EXHAUSTIVE else (index % 2 == 0,):
+        for resume in (True, False) if EXHAUSTIVE else (index % 2 == 0,):
             site.advance()
             struck += trial(site.effects(), moment, resume)
     assert struck > len(moments) / 2, "Most of the moments never came."

@@ -1,6 +1,5 @@
 """The adapters' limits on rows, against what the servers really accept."""
 
-import os
 from bisect import bisect_left
 from random import Random
 
@@ -10,8 +9,9 @@ import pytest
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.formats.redcap.declared import Column, Table
 from airflow_redcap_etl.formats.redcap.transform.row_sizes import widest_row
+from tests.support.sweeps import EXHAUSTIVE
 
-SEEDS = 30 if os.environ.get("TEST_EXHAUSTIVE") else 3
+SEEDS = 30 if EXHAUSTIVE else 3
 FIXED = {"int": 1, "float": 1.5, "date": "2024-01-01", "datetime": "2024-01-01 10:00"}
 SIZED = [("varchar", size) for size in (1, 9, 36, 63, 64, 255)]
 TYPES = [*((kind, None) for kind in [*FIXED, "text", "text"]), *SIZED]

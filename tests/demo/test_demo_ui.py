@@ -1,6 +1,5 @@
 """``redcap-etl demo --ui``, and the examples that it shows."""
 
-import os
 import re
 import signal
 import subprocess
@@ -8,11 +7,11 @@ from pathlib import Path
 
 import httpx
 import psutil
-import pytest
 
 from airflow_redcap_etl import catalog, run
 from airflow_redcap_etl.demo.workspace import EXAMPLES, Workspace
 from tests.support.command import REDCAP_ETL
+from tests.support.sweeps import only_exhaustive
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 
@@ -34,9 +33,7 @@ def test_each_formats_example_ships_with_the_demo_and_runs_in_its_folder(tmp_pat
             assert run(process.path).exception is None, process.id
 
 
-@pytest.mark.skipif(
-    not os.environ.get("TEST_EXHAUSTIVE"), reason="takes minutes; TEST_EXHAUSTIVE=1"
-)
+@only_exhaustive
 def test_the_ui_shows_real_runs_on_loopback_and_stops_on_ctrl_c(tmp_path):
     command = [REDCAP_ETL, "demo", tmp_path / "my démo", "--ui"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:

@@ -1,6 +1,5 @@
 """Merges that read only the rows of a period."""
 
-import os
 import random
 from datetime import UTC, datetime, timedelta
 
@@ -8,6 +7,7 @@ import pytest
 
 from tests.epts import openmrs
 from tests.epts.helpers import create, failure, item, run, write
+from tests.support.sweeps import EXHAUSTIVE
 
 TABLES = ("person", "users", "patient", "encounter", "obs")
 INCREMENTAL = {"incremental": True}
@@ -64,7 +64,7 @@ def edit(site, chance, now, number):
     )  # fmt: skip
 
 
-@pytest.mark.parametrize("seed", range(5 if os.environ.get("TEST_EXHAUSTIVE") else 1))
+@pytest.mark.parametrize("seed", range(5 if EXHAUSTIVE else 1))
 def test_an_incremental_merge_equals_a_full_one(database, new_database, tmp_path, seed):
     site, chance = stamped(database, "site"), random.Random(seed)
     items = [item(name, observationDateFields=["date_changed", "date_voided"]) for name in TABLES]

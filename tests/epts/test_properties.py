@@ -12,8 +12,8 @@ import sqlalchemy as sa
 
 from tests.epts import model
 from tests.epts.helpers import create, item, run, write
+from tests.support.sweeps import EXHAUSTIVE
 
-EXHAUSTIVE = os.environ.get("TEST_EXHAUSTIVE") == "1"
 KINDS = ("sqlite", "mysql", "postgresql")
 PAIRS = [(source, destination) for source in KINDS for destination in KINDS]
 SEEDS = [(seed, "sqlite", "sqlite") for seed in range(60 if EXHAUSTIVE else 5)]

@@ -1,6 +1,5 @@
 """Exports read every kind of destination and process, and always one load's tables."""
 
-import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -23,8 +22,7 @@ from tests.support.databases import Database
 from tests.support.loads import clinic, load, refused
 from tests.support.redcap import asks_for_records
 from tests.support.standin import standin
-
-EXHAUSTIVE = bool(os.environ.get("TEST_EXHAUSTIVE"))
+from tests.support.sweeps import EXHAUSTIVE, only_exhaustive
 
 
 def configs(study, url, folder, monkeypatch, **entry):
@@ -173,7 +171,7 @@ def test_dbt_sources_have_descriptions_keys_and_freshness(rules):
     assert link == {"to": "source('heart', 'main')", "field": '"main_id"'}
 
 
-@pytest.mark.skipif(not EXHAUSTIVE, reason="set TEST_EXHAUSTIVE")
+@only_exhaustive
 class TestCorpus:
     @pytest.fixture
     def check(self, sqlite, tmp_path, monkeypatch):

@@ -1,6 +1,5 @@
 """The language: what expressions give, and what is refused with its line."""
 
-import os
 import random
 import re
 from datetime import date, datetime
@@ -17,8 +16,9 @@ from airflow_redcap_etl.formats.radar.ksql.script import read_script
 from airflow_redcap_etl.formats.radar.ksql.tokens import Tokens
 from tests.radar.studies import EXAMPLE, export, message, stored, write_process
 from tests.support.loads import load
+from tests.support.sweeps import EXHAUSTIVE
 
-SWEEP = 10 if os.environ.get("TEST_EXHAUSTIVE") else 1
+SWEEP = 10 if EXHAUSTIVE else 1
 NOON = "FROM_UNIXTIME(1772452800123)"
 NO_TEXT = "CAST(NULL AS VARCHAR)"
 EXPRESSIONS = {

@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.command import REDCAP_ETL, redcap_etl
 from tests.support.configs import write_task
-from tests.support.rotation import WANTS_ALL
 from tests.support.standin import standin
+from tests.support.sweeps import ALL_DATABASES
 
 # In repeating-events-extended, REDCap-ETL leaves out the columns that tell instances apart.
 # pure/test_corpus.py compares the rest of these two tables.
@@ -25,7 +25,7 @@ DIFFERENCES = [
 def test_the_original_tools_cases(shared, database):
     cases = sorted(path.parent.name for path in shared.glob("corpus/redcap-etl/cases/*/case.json"))
     cases.remove("multiple-choice")
-    if not WANTS_ALL:  # each database takes a third
+    if not ALL_DATABASES:  # each database takes a third
         cases = cases[["sqlite", "postgresql", "mysql"].index(database.kind) :: 3]
     command = [sys.executable, "-B", shared / "tools" / "run_redcap_cases.py", "--any-error"]
     command += ["--command", shlex.join([str(REDCAP_ETL), "run", "{config}"])]

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from airflow_redcap_etl.cli import main
 from airflow_redcap_etl.demo.__main__ import open_server
+from tests.support.sweeps import EXHAUSTIVE
 
-EXHAUSTIVE = bool(os.environ.get("TEST_EXHAUSTIVE"))
 # These install something or need a server of the reader's. Other tests cover ours among them.
 NOT_TYPED = ("scripts/", "source ", "crontab ", "umask ")
 SHELL_ONLY = ("cd", "export", "mkdir", "rm")

@@ -5,21 +5,21 @@ test elsewhere that could run on several databases runs on one, always the same.
 with TEST_ALL_DATABASES=1 or TEST_EXHAUSTIVE=1, with -k, or with the mark ``every_database``.
 """
 
-import os
 import zlib
 from collections import defaultdict
 from pathlib import Path
 
+from tests.support.sweeps import ALL_DATABASES
+
 KINDS = {"sqlite", "postgres", "postgresql", "mariadb", "mysql"}
 PARAMETERS = ("database", "target", "destination", "kind")
 ADAPTERS_TESTS = Path(__file__).resolve().parents[1] / "databases"
-WANTS_ALL = any(map(os.environ.get, ("TEST_ALL_DATABASES", "TEST_EXHAUSTIVE")))
 
 
 def left_out(items):
     """Return the tests that differ from a chosen one only by their database."""
     twins = defaultdict(list)
-    for item in [] if WANTS_ALL else items:
+    for item in [] if ALL_DATABASES else items:
         if kind := _database_of(item):
             name, _, case = item.nodeid.partition("[")
             twins[name, case.replace(kind, "", 1)].append(item)

@@ -16,12 +16,12 @@ from airflow_redcap_etl.databases.placeholders import without_texts
 from tests.epts import helpers as epts
 from tests.radar.studies import RESPONSES, export
 from tests.support.redcap import Reply
+from tests.support.sweeps import EXHAUSTIVE
 from tests.trust.sites import FORMATS, MARKER, NAMES, SQL_FORMATS, add_people, logged_in, markers_in
 
 # Each driver's messages have a test of their own, so one database shows what the formats add.
-IS_EXHAUSTIVE = bool(os.environ.get("TEST_EXHAUSTIVE"))
-SERVERS = ["postgresql", "mysql"] if IS_EXHAUSTIVE else ["postgresql"]
-KINDS = ["sqlite", *SERVERS] if IS_EXHAUSTIVE else ["sqlite"]
+SERVERS = ["postgresql", "mysql"] if EXHAUSTIVE else ["postgresql"]
+KINDS = ["sqlite", *SERVERS] if EXHAUSTIVE else ["sqlite"]
 RECORDS = ("_etl_runs", "_etl_state", "etl_log", "etl_event_log", "post_etl_sync_status")
 
 

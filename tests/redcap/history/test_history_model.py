@@ -1,6 +1,5 @@
 """Random edits, dictionary changes and kills, after which every earlier load must come back."""
 
-import os
 import random
 from datetime import UTC, datetime, timedelta
 
@@ -12,16 +11,16 @@ from tests.exports.studies import command
 from tests.support.history import EVENTS, configure, copy_of, kill, opened, trial
 from tests.support.loads import load, staging_tables
 from tests.support.projects import field
+from tests.support.sweeps import EXHAUSTIVE
 
-IS_EXHAUSTIVE = bool(os.environ.get("TEST_EXHAUSTIVE"))
 LAYOUTS = ("tidy", "rules")
 KINDS = ("sqlite", "postgresql", "mysql")
 CASES = (
     [(kind, layout, seed) for kind in KINDS for layout in LAYOUTS for seed in range(3)]
-    if IS_EXHAUSTIVE
+    if EXHAUSTIVE
     else [("sqlite", "tidy", 0), ("postgresql", "rules", 1), ("mysql", "tidy", 2)]
 )
-LOADS = 25 if IS_EXHAUSTIVE else 5
+LOADS = 25 if EXHAUSTIVE else 5
 VALUES = ("", "1", "2", "007", "1.5", "UNK", "2024-02-29", "é😀 'x'\n", "a\x1fb", "\\N", "nul\0")
 KILLS = (
     "INSERT INTO _etl_history_loads",

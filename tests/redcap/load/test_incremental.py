@@ -1,4 +1,3 @@
-import os
 import random
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -9,6 +8,7 @@ from tests.support.compare import assert_same_tables
 from tests.support.configs import task, write_workflow
 from tests.support.loads import clinic, load, mode, names, said
 from tests.support.projects import field, project
+from tests.support.sweeps import EXHAUSTIVE
 
 INCREMENTAL = {"incremental": True}
 LONG_AGO = "2024-01-02 09:00"
@@ -71,7 +71,7 @@ def upset(study, chance):
             study.records[record].group = chance.choice(["north", "south"])
 
 
-@pytest.mark.parametrize("seed", range(12 if os.environ.get("TEST_EXHAUSTIVE") else 1))
+@pytest.mark.parametrize("seed", range(12 if EXHAUSTIVE else 1))
 def test_after_any_changes_it_equals_a_full_load(redcap, database, new_database, tmp_path, seed):
     chance, study, modes = random.Random(seed), redcap.serve(trial()), []
     for _ in range(60):

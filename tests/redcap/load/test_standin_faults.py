@@ -1,12 +1,12 @@
 """The faults of an independent REDCap stand-in, which lives beside the corpus."""
 
-import os
 from types import SimpleNamespace
 
 import pytest
 
 from tests.support.compare import contents
 from tests.support.loads import load, refused
+from tests.support.sweeps import EXHAUSTIVE
 
 KINDS = ["500", "502", "503", "429", "html", "empty", "cut", "cut_clean", "drop", "hang", "ban"]
 
@@ -20,7 +20,7 @@ def standin(shared, monkeypatch):
         yield server
 
 
-@pytest.mark.parametrize("kind", KINDS if os.environ.get("TEST_EXHAUSTIVE") else KINDS[::3])
+@pytest.mark.parametrize("kind", KINDS if EXHAUSTIVE else KINDS[::3])
 def test_a_fault_is_survived_or_leaves_the_last_load(standin, sqlite, configure, kind):
     study = SimpleNamespace(url=standin.url, token=standin.token("study"))
     settings = {"request_timeout": "1s"} if kind == "hang" else {}

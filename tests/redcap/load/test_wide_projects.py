@@ -1,6 +1,5 @@
 """Whatever REDCap accepts loads on every database, and what fits is left as it is."""
 
-import os
 from random import Random
 
 import pytest
@@ -8,6 +7,7 @@ import sqlalchemy as sa
 
 from tests.support.loads import load, mode, said
 from tests.support.projects import field, project
+from tests.support.sweeps import EXHAUSTIVE
 
 INCREMENTAL = {"incremental": True}
 LABEL = "A label of just thirty-six letters"
@@ -20,7 +20,7 @@ VALUES = {
     "checkbox": lambda rng: ["1", "2"],
     "yesno": lambda rng: "1",
 }
-SIZES = [400, 700, 1000, 1600, 2500] if os.environ.get("TEST_EXHAUSTIVE") else [400]
+SIZES = [400, 700, 1000, 1600, 2500] if EXHAUSTIVE else [400]
 
 
 def choices(count):

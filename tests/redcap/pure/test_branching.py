@@ -2,7 +2,6 @@
 
 import json
 import operator
-import os
 import random
 import re
 from datetime import date
@@ -14,6 +13,7 @@ from airflow_redcap_etl.formats.redcap.logic.branching import Branching
 from airflow_redcap_etl.formats.redcap.transform import Decoder
 from airflow_redcap_etl.formats.redcap.transform.export import Export
 from tests.redcap.pure.designs import design, field, row, schema_of
+from tests.support.sweeps import EXHAUSTIVE
 
 EVENTS = {
     "base_arm_1": ("main", "visit"),
@@ -252,7 +252,7 @@ def reference(node, places, here):
     return ""
 
 
-@pytest.mark.parametrize("seed", range(20 if os.environ.get("TEST_EXHAUSTIVE") else 1))
+@pytest.mark.parametrize("seed", range(20 if EXHAUSTIVE else 1))
 def test_whole_columns_agree_with_a_reading_row_by_row(seed):
     rng = random.Random(seed)
     records = random_records(rng)

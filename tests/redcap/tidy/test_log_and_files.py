@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import random
 import tracemalloc
 from datetime import UTC, datetime, timedelta
@@ -22,6 +21,7 @@ from airflow_redcap_etl.formats.redcap.tidy import log
 from tests.support.loads import mode, said
 from tests.support.projects import CREATED, field, project
 from tests.support.redcap import Cut, Reply
+from tests.support.sweeps import EXHAUSTIVE
 from tests.support.tidy import contents, load_project, project_process
 
 LOG = {"include": "log"}
@@ -115,7 +115,7 @@ def edit(study, rng):
                 study.save(record, {"age": rng.choice([20, 40, 60])})
 
 
-@pytest.mark.parametrize("seed", range(10 if os.environ.get("TEST_EXHAUSTIVE") else 1))
+@pytest.mark.parametrize("seed", range(10 if EXHAUSTIVE else 1))
 def test_incremental_equals_full_under_random_edits(study, database, tmp_path, store, seed):
     logic = "[age] <> 60" if (database.kind == "sqlite") == seed % 2 else ""
     settings = LOG | {"allow_shrink": True} | ({"filter": logic} if logic else {})

@@ -1,6 +1,5 @@
 """Projects from real REDCap servers load in the tidy layout, with every value accounted for."""
 
-import os
 from datetime import date, datetime, time, timedelta
 
 import pytest
@@ -14,9 +13,9 @@ from tests.redcap.test_corpus_projects import (
     rebuilt,
 )
 from tests.support.standin import standin
+from tests.support.sweeps import EXHAUSTIVE, only_exhaustive
 from tests.support.tidy import load_project
 
-EXHAUSTIVE = bool(os.environ.get("TEST_EXHAUSTIVE"))
 KINDS = ["sqlite", "postgresql", "mysql"] if EXHAUSTIVE else ["sqlite"]
 
 
@@ -33,7 +32,7 @@ def test_recorded_replies(shared, name, redcap, new_database):
     check(redcap.serve(rebuilt(folder, read_csv(folder / "records.csv"))), new_database)
 
 
-@pytest.mark.skipif(not EXHAUSTIVE, reason="set TEST_EXHAUSTIVE")
+@only_exhaustive
 def test_projects_of_redcap_etl(shared, new_database):
     files = sorted(shared.glob("corpus/redcap-etl/projects/*.xml"))
     assert files
