@@ -20,8 +20,8 @@ from airflow_redcap_etl.cli.common import (
     load,
     load_all,
 )
-from airflow_redcap_etl.cli.output import counted, say, show_frames, show_json
-from airflow_redcap_etl.core.errors import ConfigError, EtlError, Problem, error_text
+from airflow_redcap_etl.cli.output import say, show_frames, show_json
+from airflow_redcap_etl.core.errors import ConfigError, EtlError, Problem, counted, error_text
 from airflow_redcap_etl.core.process import MappedStep, Process
 from airflow_redcap_etl.core.run import Resources, Run
 from airflow_redcap_etl.exports.step import ExportStep, export_steps

@@ -11,8 +11,8 @@ from typer import Argument, Option
 from airflow_redcap_etl.api import LazyConnections
 from airflow_redcap_etl.cli.common import Assignments, ConfigPath, Failed, inquiry, load
 from airflow_redcap_etl.cli.history import of_redcap
-from airflow_redcap_etl.cli.output import counted, local_time, say, show_aside, show_table
-from airflow_redcap_etl.core.errors import error_text
+from airflow_redcap_etl.cli.output import local_time, say, show_aside, show_table
+from airflow_redcap_etl.core.errors import counted, error_text
 from airflow_redcap_etl.core.execution import in_turn
 from airflow_redcap_etl.core.run import Message, Run, RunOptions, utc_now
 from airflow_redcap_etl.formats.redcap.process import RedcapProcess

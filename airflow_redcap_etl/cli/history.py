@@ -7,8 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from airflow_redcap_etl.cli.common import Assignments, ConfigPath, inquiry, load
-from airflow_redcap_etl.cli.output import counted, local_time, say, show_table
+from airflow_redcap_etl.cli.output import local_time, say, show_table
 from airflow_redcap_etl.core.cuts import Point, checked_cut_name, parse_point
+from airflow_redcap_etl.core.errors import counted
 from airflow_redcap_etl.core.process import Process
 from airflow_redcap_etl.core.urls import local_path
 from airflow_redcap_etl.formats.redcap.process import RedcapProcess

@@ -103,10 +103,6 @@ def local_time(moment: datetime | None, process: Process) -> str:
     return moment.astimezone(time_zone(process.settings.timezone)).isoformat(" ", "seconds")
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def show_rows(rows: Mapping[str, int]) -> None:
     show_table(("Table", "Rows"), rows.items())
 

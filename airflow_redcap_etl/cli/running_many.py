@@ -17,13 +17,12 @@ from airflow_redcap_etl.catalog import Catalog, load_process
 from airflow_redcap_etl.cli.forking import can_fork, preload
 from airflow_redcap_etl.cli.output import (
     complain,
-    counted,
     say,
     show_frames,
     show_lines,
     show_message,
 )
-from airflow_redcap_etl.core.errors import error_text
+from airflow_redcap_etl.core.errors import counted, error_text
 from airflow_redcap_etl.core.process import Process
 from airflow_redcap_etl.core.run import Message, Result, RunOptions
 from airflow_redcap_etl.runner import run_process

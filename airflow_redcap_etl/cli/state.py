@@ -21,7 +21,6 @@ from airflow_redcap_etl.cli.common import (
 )
 from airflow_redcap_etl.cli.output import (
     complain,
-    counted,
     local_time,
     say,
     show_frames,
@@ -30,7 +29,7 @@ from airflow_redcap_etl.cli.output import (
     show_rows,
     show_table,
 )
-from airflow_redcap_etl.core.errors import error_text
+from airflow_redcap_etl.core.errors import counted, error_text
 from airflow_redcap_etl.core.process import Process
 from airflow_redcap_etl.core.run import Resources, utc_now
 from airflow_redcap_etl.core.status import RunRecord, Status

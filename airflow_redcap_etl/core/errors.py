@@ -77,6 +77,11 @@ def raise_on_errors(problems: Iterable[Problem]) -> tuple[Problem, ...]:
     return found
 
 
+def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, as in "1 row" and "1,200 rows"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def listed(names: Sequence[str]) -> str:
     """Join names for a message, and cut a long list short."""
     more = f" and {len(names) - MOST_NAMES_SHOWN} more" if len(names) > MOST_NAMES_SHOWN else ""
