@@ -26,7 +26,8 @@ from tests.support.sweeps import EXHAUSTIVE
 COMMIT, COMMITTED = "COMMIT", "after COMMIT"
 USERS_SQL, USERS_SQL_RAN = "users' SQL", "after users' SQL"
 FILE, FILE_CHANGED = "a file", "after a file"
-CHANGES = {"INSERT", "UPDATE", "DELETE", "CREATE", "ALTER", "DROP", "RENAME", "LOCK", USERS_SQL}
+DDL = {"CREATE", "ALTER", "DROP", "RENAME"}
+CHANGES = {*DDL, "INSERT", "UPDATE", "DELETE", "LOCK", USERS_SQL}
 REPLIES = {COMMITTED, USERS_SQL_RAN}  # the server has done it, and the run is about to hear so
 DECISIVE = {*CHANGES, *REPLIES, COMMIT, FILE, FILE_CHANGED}
 
@@ -111,6 +112,16 @@ def moments_of(site):
     result = watched_run(site.config, lambda moment, connection: moments.append(moment))
     assert result.error is None
     return moments
+
+
+def before_lasting_changes(moments, database):
+    """Return the last moment, and those just before a change that a rollback would not undo.
+
+    The server rolls back what a killed run has left open. So a kill at any other moment leaves
+    the same behind as one at the next of these.
+    """
+    lasting = {COMMIT, USERS_SQL, FILE, *(DDL if database.kind == "mysql" else ())}
+    return [moment for moment in moments if moment.what in lasting or moment is moments[-1]]
 
 
 def chosen(moments, count, seed):

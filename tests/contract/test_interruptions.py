@@ -5,7 +5,7 @@ from functools import partial
 
 from tests.contract import faults
 from tests.contract.checks import added, assert_loaded
-from tests.contract.faults import DECISIVE, REPLIES, USERS_SQL_RAN, chosen, moments_of
+from tests.contract.faults import REPLIES, USERS_SQL_RAN, chosen, moments_of
 from tests.contract.runs import child, exit_code
 from tests.contract.sites import CsvFolderSite
 from tests.support.sweeps import EXHAUSTIVE
@@ -26,11 +26,11 @@ def make_up(site, before, moment, *, resume):
     assert_loaded(site, before, runs=2, note=moment)
 
 
-def sweep(site, moments, trial):
-    """Try each moment on a new version of the source. A sweep makes up for it in both ways."""
+def sweep(site, moments, trial, *, both_ways=EXHAUSTIVE):
+    """Try each moment on a new version of the source. The two ways to make up for it take turns."""
     struck = 0
     for index, moment in enumerate(moments):
-        for resume in (True, False) if EXHAUSTIVE else (index % 2 == 0,):
+        for resume in (True, False) if both_ways else (index % 2 == 0,):
             site.advance()
             struck += trial(site.effects(), moment, resume)
     assert struck > len(moments) / 2, "Most of the moments never came."
@@ -45,7 +45,7 @@ def kill_trial(site, before, moment, resume):
 
 
 def test_a_kill(site, seed):
-    moments = [moment for moment in moments_of(site) if moment.what in DECISIVE]
+    moments = faults.before_lasting_changes(moments_of(site), site.database)
     sweep(site, chosen(moments, 2, seed), partial(kill_trial, site))
 
 
@@ -53,9 +53,10 @@ def test_a_kill_leaves_whole_files(tmp_path, sqlite, redcap, seed):
     site = CsvFolderSite("files", tmp_path, sqlite, redcap)
     site.advance()
     site.run()
-    moments = [moment for moment in moments_of(site) if moment.what in DECISIVE]
+    moments = moments_of(site)
     at_files = [moment for moment in moments if moment.what == faults.FILE_CHANGED]
-    sweep(site, [*chosen(at_files, 3, seed), *chosen(moments, 1, seed)], partial(kill_trial, site))
+    others = faults.before_lasting_changes(moments, sqlite)
+    sweep(site, [*chosen(at_files, 3, seed), *chosen(others, 1, seed)], partial(kill_trial, site))
     assert [path for path in (site.folder / "out").iterdir() if path.is_dir()] == []
 
 
@@ -74,7 +75,7 @@ def failing_trial(site, fault, before, moment, resume):
 def test_a_cut_connection(site, seed):
     moments = [moment for moment in moments_of(site) if moment.what not in REPLIES]
     trial = partial(failing_trial, site, lambda connection: faults.cut_connections(site.database))
-    sweep(site, chosen(moments, 3, seed), trial)
+    sweep(site, chosen(moments, 3, seed), trial, both_ways=False)  # neighbours leave the same
 
 
 def test_a_lost_reply(site, seed):
