@@ -107,6 +107,10 @@ class Access(ABC):
         """Do the part of ``write`` that needs no connection, so that another thread can."""
         return lambda connection: self.write(connection, table, frame)
 
+    def write_blobs(self, connection: sa.Connection, table: sa.Table, frame: pl.DataFrame) -> None:
+        """Append rows to one of our own tables that has only bytes, text and small integers."""
+        self.write(connection, table.name, frame)
+
     def prepare_append(
         self, table: TableName, fields: Sequence[Field], frame: pl.DataFrame
     ) -> Write:

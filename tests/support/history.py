@@ -6,6 +6,7 @@ import zlib
 from contextlib import contextmanager
 
 import yaml
+import zstandard
 
 from airflow_redcap_etl.catalog import load_process
 from airflow_redcap_etl.cli.common import inquiry
@@ -78,20 +79,11 @@ def opened(config, point=None, changes=False):
 
 
 def copy_of(config, point=None):
-    """Each table's columns, with their types and meanings, and its rows.
-
-    The rules layout numbers its rows anew, so a row is given with its parent's values instead.
-    """
-    tables, numbered = {}, {}
+    """Each table's columns, with their types and meanings, and its rows."""
+    tables = {}
     with opened(config, point) as dataset:
         for table in dataset.tables:
             rows = [row for frame in table.read(table.names) for row in frame.to_dicts()]
-            for key in table.foreign_keys:
-                for row in rows:
-                    row[key.columns[0]] = numbered[key.parent.name][row[key.columns[0]]]
-            if set(table.primary_key) & set(table.with_role("key")):
-                numbered[table.name] = {row.pop(table.primary_key[0]): row for row in rows}
-                assert len(numbered[table.name]) == len(rows)
             tables[table.name] = table.columns, table.primary_key, sorted(map(repr, rows))
     return tables
 
@@ -107,6 +99,9 @@ def dump(database):
     parts = []
     for name in database.tables():
         for value in (value for row in database.rows(f'SELECT * FROM "{name}"') for value in row):
-            is_packed = isinstance(value, bytes | memoryview)
-            parts.append(zlib.decompress(value) if is_packed else str(value).encode())
+            if isinstance(value, bytes | memoryview):
+                codec = zstandard if value[:4] == zstandard.FRAME_HEADER else zlib
+                parts.append(codec.decompress(value))
+            else:
+                parts.append(str(value).encode())
     return b"\n".join(parts)

@@ -219,6 +219,16 @@ class PostgresAccess(Access):
 
         return write
 
+    def write_blobs(self, connection: sa.Connection, table: sa.Table, frame: pl.DataFrame) -> None:
+        # The text format would double every byte, but the binary one needs the columns' types.
+        types = {bytes: "bytea", str: "text", int: "int4"}
+        columns = self.db.quote_all(frame.columns)
+        sql = f"COPY {self.db.quote(table.name)} ({columns}) FROM STDIN (FORMAT binary)"
+        with connection.connection.cursor() as cursor, cursor.copy(sql) as copy:  # type: ignore[attr-defined]
+            copy.set_types([types[table.c[name].type.python_type] for name in frame.columns])
+            for row in frame.iter_rows():
+                copy.write_row(row)
+
     def prepare_append(
         self, table: TableName, fields: Sequence[Field], frame: pl.DataFrame
     ) -> Write:

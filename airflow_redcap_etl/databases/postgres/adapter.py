@@ -7,10 +7,12 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
 
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.databases.adapter import Adapter, DependentObject
 from airflow_redcap_etl.databases.capabilities import Capabilities, Limits, RowLimit, Storage
+from airflow_redcap_etl.databases.column_types import Bytes
 from airflow_redcap_etl.databases.postgres.connector import PostgresConnector
 from airflow_redcap_etl.databases.schema import StandardType, TableName, TableSchema
 from airflow_redcap_etl.databases.staging import OWN_PREFIX, short_hash
@@ -67,6 +69,14 @@ SELECT name, col, g.privilege_type, g.is_grantable,
          WHERE {_NAMED}) lists (name, col, acl), aclexplode(acl) g
  WHERE g.grantee::regrole::text <> quote_ident(current_user)
 """
+
+
+@compiles(sa.schema.CreateTable, "postgresql")
+def _create_table(create: sa.schema.CreateTable, compiler: Any, **kw: Any) -> str:
+    """Keep our compressed bytes in their rows, or the server would try to compress them again."""
+    has_blobs = any(isinstance(column.type, Bytes) for column in create.element.columns)
+    sql: str = compiler.visit_create_table(create, **kw)
+    return f"{sql} WITH (toast_tuple_target = 8160)" if has_blobs else sql
 
 
 class Postgres(PostgresConnector, Adapter):

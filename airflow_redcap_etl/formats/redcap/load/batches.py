@@ -150,7 +150,7 @@ def _stage_batch(load: StagedLoad, task: TaskConfig) -> BatchCounts:
             reader.counts.guarded_cells += load.writer.write(transaction, tables, part)
             observations.stage(transaction.connection, load, chunk.observations)
             if history and chunk.history is not None:
-                history.stage(transaction.connection, chunk.history)
+                history.stage(transaction.connection, chunk.history, chunk.records, frames)
             transaction.rejects.stage(
                 chunk.rejects.with_columns(source=pl.lit(number)), load.rejects
             )

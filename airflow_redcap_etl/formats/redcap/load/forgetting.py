@@ -21,7 +21,8 @@ from airflow_redcap_etl.formats.redcap.load.connections import (
     LoadDatabase,
     loaded_databases,
 )
-from airflow_redcap_etl.formats.redcap.load.history import erasing
+from airflow_redcap_etl.formats.redcap.load.history import erasing, numbering
+from airflow_redcap_etl.formats.redcap.load.history.recording import discard_unpublished
 from airflow_redcap_etl.formats.redcap.load.history.store import HistoryStore
 from airflow_redcap_etl.formats.redcap.load.plan import Removal
 from airflow_redcap_etl.formats.redcap.load.records import RECORDS
@@ -169,8 +170,10 @@ class _Erasure:
 
     def perform(self, transaction: Transaction) -> None:
         holdings = self.holdings()
+        discard_unpublished(self._history)
         for source in self._history_sources():
             erasing.remove_from_cuts(self._history, source, self._record)
+            numbering.remove_record(self._history, source, self._record)
         removed = Counter[str]()
         for each in holdings:
             each.delete()

@@ -13,8 +13,8 @@ from airflow_redcap_etl.formats.redcap.schema import TaskSchema
 from airflow_redcap_etl.formats.redcap.transform import Transformed
 
 NEXT_KEYS = "next keys"  # the checkpoint that holds each table's first unused key
-# A record can have several rows in a root table; the nth new one takes the nth old one's key.
-_NTH = pl.int_range(pl.len()).over("record").alias("nth")
+# A record can have several rows in a table; the nth new one takes the nth old one's key.
+NTH = pl.int_range(pl.len()).over("record").alias("nth")
 
 
 def start_keys(transaction: Transaction, plan: Plan) -> None:
@@ -50,13 +50,21 @@ def reserve_keys(batch: Transaction, load: StagedLoad, chunk: Transformed) -> di
 def live_root_keys(
     connection: sa.Connection, load: StagedLoad, source: SourcePlan, batch: int
 ) -> dict[str, pl.DataFrame]:
-    """Return the keys that a batch's root rows must keep, as users may refer to them."""
+    """Return the keys that a batch's root rows must keep, as users may refer to them.
+
+    With history a merge keeps the child rows' too, so that reloading a record is no change.
+    """
     if not load.plan.in_place or source.schema.is_tidy:
         return {}
     db, kept = load.db, {}
+    keeps_children = load.plan.keeps_history and not load.plan.replaces_all
     live, record_id = db.relations(connection), source.schema.id_column
     for plan in source.schema.plans:
-        if plan.parent or plan.continues or db.normalise(plan.name) not in live:
+        if (
+            (plan.parent and not keeps_children)
+            or plan.continues
+            or db.normalise(plan.name) not in live
+        ):
             continue
         if record_id in db.column_names(connection, plan.name):
             in_batch = load.records.condition(plan.name, source.schema, batch)
@@ -67,31 +75,38 @@ def live_root_keys(
             )
             rows = [tuple(row) for row in db.execute(connection, sql)]
             frame = pl.DataFrame(rows, {"record": pl.String, "key": pl.Int64}, orient="row")
-            kept[plan.name] = frame.with_columns(_NTH)
+            kept[plan.name] = frame.with_columns(NTH)
     return kept
 
 
 def assign_keys(
     chunk: Transformed, schema: TaskSchema, first: dict[str, int], kept: dict[str, pl.DataFrame]
 ) -> dict[str, pl.DataFrame]:
+    """Return the chunk's tables. Rows that keep no key get new ones, from ``first`` on."""
+    keys = {}
+    for name, records in chunk.records.items():
+        new = chunk.tables[name].to_series() + first[name]
+        keys[name] = known_keys(records, kept[name]).fill_null(new) if name in kept else new
+    return with_keys(chunk, schema, keys)
+
+
+def known_keys(records: pl.Series, known: pl.DataFrame) -> pl.Series:
+    """Look up the key of each row by its record, and by its place among that record's rows."""
+    rows = records.to_frame("record").with_columns(NTH)
+    return rows.join(known, ["record", "nth"], "left", maintain_order="left")["key"]
+
+
+def with_keys(
+    chunk: Transformed, schema: TaskSchema, keys: dict[str, pl.Series]
+) -> dict[str, pl.DataFrame]:
+    """Return the chunk's tables with these keys, and with links to match."""
     if schema.is_tidy:  # whose keys are among its values
         return chunk.tables
-    frames: dict[str, pl.DataFrame] = {}
-    final: dict[str, pl.Series] = {}  # indexed by the chunk's own numbers
+    frames = {}
     for plan in schema.plans:
-        frame = chunk.tables[plan.name].clone()
-        keys = frame[plan.key] + first[plan.name]
-        if plan.continues:
-            keys = final[plan.continues]
-        elif plan.name in kept:
-            records = frame.select(record=pl.col(schema.id_column).cast(pl.String))
-            old = records.with_columns(_NTH).join(
-                kept[plan.name], ["record", "nth"], "left", maintain_order="left"
-            )
-            keys = old["key"].fill_null(keys).alias(plan.key)
-        final[plan.name] = keys
-        frame.replace_column(0, keys)
+        frames[plan.name] = frame = chunk.tables[plan.name].clone()
+        frame.replace_column(0, keys[plan.continues or plan.name].alias(plan.key))
         if plan.parent and plan.link:
-            frame.replace_column(1, final[plan.parent].gather(frame[plan.link]).alias(plan.link))
-        frames[plan.name] = frame
+            links = frames[plan.parent].to_series().gather(frame[plan.link])
+            frame.replace_column(1, links.alias(plan.link))
     return frames

@@ -1,6 +1,6 @@
 """Decodes a record export into one long column of cells, so that width costs no extra calls."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -30,12 +30,15 @@ class Page:
         text = pl.Series("cell", [self.text], pl.Binary).cast(pl.String)
         return text.str.split(self.separator).explode(empty_as_null=False)
 
-    def lines(self) -> list[bytes]:
-        """Return the text of each row."""
-        gap = len(self.separator)
-        ends = accumulate(size + gap for size in self.row_sizes)
-        pairs = zip(ends, self.row_sizes, strict=True)
-        return [self.text[end - gap - size : end - gap] for end, size in pairs]
+    def texts(self) -> Iterator[tuple[str, bytes]]:
+        """Yield each record's id and its part of the text."""
+        separator, text = self.separator.encode(), memoryview(self.text)
+        gap = len(separator)
+        starts = [0, *accumulate(size + gap for size in self.row_sizes)]
+        for record, rows in self.records.items():
+            are_adjacent = rows[-1] - rows[0] < len(rows)
+            spans = [(rows[0], rows[-1])] if are_adjacent else zip(rows, rows, strict=True)
+            yield record, separator.join(text[starts[a] : starts[b + 1] - gap] for a, b in spans)
 
     @property
     def record_ids(self) -> list[str]:

@@ -36,6 +36,8 @@ class Transformed:
     tables: dict[str, pl.DataFrame] = field(repr=False)
     rejects: pl.DataFrame = field(repr=False)
     warnings: list[str]
+    # By table, the record of each row. Tables with natural keys are left out.
+    records: dict[str, pl.Series] = field(default_factory=dict, repr=False)
     observations: pl.DataFrame | None = field(default=None, repr=False)
     history: pl.DataFrame | None = field(default=None, repr=False)  # the records that differ
 
@@ -94,6 +96,7 @@ def transform(schema: TaskSchema, pages: Sequence[Page], storage: Storage) -> Tr
     }
     stacks = Stacks((block for found in blocks.values() for block in found), export)
     keys = export.read([schema.record_id, EVENT, INSTRUMENT, INSTANCE], export.rows["row"])
+    records = {name: keys[schema.record_id][rows["row"]] for name, rows in placement.rows.items()}
     crowded_roots = placement.crowded_roots
     invalid_values = [INVALID_VALUES.to_frame()]
     for plan in wholes:
@@ -109,6 +112,7 @@ def transform(schema: TaskSchema, pages: Sequence[Page], storage: Storage) -> Tr
             "rows for some records. Move those fields to a table of events or repeats."
             for name in crowded_roots
         ],
+        records,
     )
 
 

@@ -9,12 +9,11 @@ from airflow_redcap_etl.core.errors import EtlError, listed, suggestion
 from airflow_redcap_etl.core.run import utc_now
 from airflow_redcap_etl.core.status import Cut
 from airflow_redcap_etl.formats.redcap.load.history.store import (
-    DamagedError,
     HistoryStore,
     PastLoad,
 )
 from airflow_redcap_etl.formats.redcap.load.history.tables import CUTS, LATEST, LOADS
-from airflow_redcap_etl.formats.redcap.load.history.values import Checksum
+from airflow_redcap_etl.formats.redcap.load.history.values import Checksum, DamagedError
 
 TURN_ON = "Set history to true, and run the process once."
 

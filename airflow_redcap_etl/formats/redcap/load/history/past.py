@@ -1,7 +1,7 @@
 """A past load made again, and offered to exports as a dataset."""
 
 import io
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -12,7 +12,6 @@ from typing import IO
 import polars as pl
 from msgspec.structs import replace
 
-from airflow_redcap_etl.core.status import Cut
 from airflow_redcap_etl.databases.snapshots import HeldTable
 from airflow_redcap_etl.engine.dataset import Dataset, Load
 from airflow_redcap_etl.engine.loaded import LoadedTable, dataset_tables
@@ -23,13 +22,13 @@ from airflow_redcap_etl.formats.redcap.load.connections import Context, loaded_d
 from airflow_redcap_etl.formats.redcap.load.dataset import described_tables
 from airflow_redcap_etl.formats.redcap.load.history.cuts import Point, find
 from airflow_redcap_etl.formats.redcap.load.history.designs import Design
+from airflow_redcap_etl.formats.redcap.load.history.numbering import numbering_of
 from airflow_redcap_etl.formats.redcap.load.history.store import (
-    DamagedError,
     HistoryStore,
     held_history,
 )
-from airflow_redcap_etl.formats.redcap.load.history.values import Checksum
-from airflow_redcap_etl.formats.redcap.load.keys import assign_keys
+from airflow_redcap_etl.formats.redcap.load.history.values import Checksum, DamagedError
+from airflow_redcap_etl.formats.redcap.load.keys import known_keys, with_keys
 from airflow_redcap_etl.formats.redcap.load.stored import StoredField, StoredSchema, StoredSource
 from airflow_redcap_etl.formats.redcap.tidy.tables import FILES
 from airflow_redcap_etl.formats.redcap.tidy.transform import project_tables
@@ -91,24 +90,26 @@ def _frames(
     context: Context, store: HistoryStore, point: Point, design: Design
 ) -> Iterator[tuple[str, pl.DataFrame]]:
     """Yield the rows of the load's tables, and then fail if they are not what the cut was."""
-    checksum, next_keys = Checksum(), Counter(dict.fromkeys(design.stored.columns, 1))
+    checksum = Checksum()
     for number, schema in design.schemas.items():
         if schema.project_rows:
             yield from project_tables(schema).tables.items()
         packer = store.packer(number, point.load)
+        numbering = numbering_of(store, number, point.load)
         for texts in _chunks(store.past_texts(number, point.load)):
             context.run.progress(0, 1)
             for _, text in texts:
                 checksum.add(packer.digest(text))
             chunk = transform(schema, [packer.page(texts)], store.db.capabilities.storage)
-            frames = assign_keys(chunk, schema, next_keys, {})
-            next_keys.update({name: frame.height for name, frame in frames.items()})
-            yield from frames.items()
-    _require_intact(point.cut, checksum)
-
-
-def _require_intact(cut: Cut | None, checksum: Checksum) -> None:
-    if cut and cut.records_checksum != str(checksum):
+            keys = {
+                name: known_keys(records, numbering[name])
+                for name, records in chunk.records.items()
+                if name in numbering
+            }
+            if len(keys) < len(chunk.records) or any(each.has_nulls() for each in keys.values()):
+                raise DamagedError("the numbers of some rows are missing")
+            yield from with_keys(chunk, schema, keys).items()
+    if (cut := point.cut) and cut.records_checksum != str(checksum):
         raise DamagedError(f"the records of the cut '{cut.name}' do not match its checksum")
 
 

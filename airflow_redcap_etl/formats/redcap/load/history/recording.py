@@ -1,6 +1,5 @@
 """History's part in a load: batches stage what differs, and publishing commits it with the rows."""
 
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from airflow_redcap_etl.core.groups import in_groups
 from airflow_redcap_etl.core.run import utc_now
 from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.databases.column_types import Moment
+from airflow_redcap_etl.formats.redcap.load.history import numbering
 from airflow_redcap_etl.formats.redcap.load.history.comparing import Change, Comparison
 from airflow_redcap_etl.formats.redcap.load.history.designs import (
     Sources,
@@ -27,12 +27,19 @@ from airflow_redcap_etl.formats.redcap.load.history.store import (
 from airflow_redcap_etl.formats.redcap.load.history.tables import (
     CHANGES,
     DESIGNS,
+    KEYS,
     LATEST,
     LOADS,
     METADATA,
     UNDO,
 )
-from airflow_redcap_etl.formats.redcap.load.history.values import Packer, Rows, Undo, compressed
+from airflow_redcap_etl.formats.redcap.load.history.values import (
+    Packer,
+    Rows,
+    Undo,
+    compressor,
+    decompressed,
+)
 from airflow_redcap_etl.formats.redcap.load.plan import Plan
 from airflow_redcap_etl.formats.redcap.load.records import GONE
 from airflow_redcap_etl.formats.redcap.load.staged_load import StagedLoad
@@ -46,6 +53,7 @@ CHANGE_COLUMNS = pl.Schema(
     (str(column.name), pl.Int64 if isinstance(column.type, sa.Integer) else pl.String)
     for column in list(CHANGES.c)[: 1 + len(Change._fields)]
 )
+_STAGED = (LATEST, UNDO, KEYS, CHANGES)
 _CHANGES_A_WRITE = 20_000
 _OF_THE_LOAD = ("process", "load_number", "run_id", "loaded_at")
 
@@ -102,8 +110,18 @@ def _staged(load: StagedLoad, table: sa.Table) -> sa.Table:
 def create_tables(connection: sa.Connection, load: StagedLoad) -> None:
     if load.plan.keeps_history:
         METADATA.create_all(connection)
-        for table in (LATEST, UNDO, CHANGES):
+        for table in _STAGED:
             _staged(load, table).create(connection)
+    discard_unpublished(HistoryStore(load.db, connection, load.context.job.id))
+
+
+def discard_unpublished(store: HistoryStore) -> None:
+    """Delete the values that a first load with history has written, if it was never published."""
+    if store.exists and not store.latest:
+        own = store.own(LATEST)
+        # Even a DELETE that finds nothing can wait for another process's rows.
+        if store.connection.scalar(sa.select(LATEST.c.source).where(own).limit(1)) is not None:
+            store.connection.execute(LATEST.delete().where(own))
 
 
 class _Stager:
@@ -160,22 +178,54 @@ class BatchRecorder:
         )
         self._stager, self._is_first = _Stager(load, store, sources, number), store.latest is None
         self._digests = {} if self._is_first else store.digests(number, ids)
+        self._chunks = 0
 
     def fresh(self, pages: Sequence[Page]) -> pl.DataFrame:
         """Return the records that are new or differ. This needs no connection."""
-        packer, found = self._stager.packer, []
+        packer, compress, found = self._stager.packer, compressor(), []
         for record, text in (each for page in pages for each in packer.texts(page)):
             if (digest := packer.digest(text)) != self._digests.get(record):
-                found.append((record, digest, compressed(text)))
+                found.append((record, digest, compress(text)))
         return pl.DataFrame(found, _FRESH, orient="row")
 
-    def stage(self, connection: sa.Connection, fresh: pl.DataFrame) -> None:
+    def stage(
+        self,
+        connection: sa.Connection,
+        fresh: pl.DataFrame,
+        records: Mapping[str, pl.Series],
+        tables: Mapping[str, pl.DataFrame],
+    ) -> None:
+        """Stage a chunk's fresh records, and the keys of its tables' rows."""
         store = HistoryStore(self._load.db, connection, self._load.context.job.id)
+        if records:
+            self._stage_keys(store, records, tables)
+        if self._is_first:
+            # History begins here, so this is no change. Nor is it staged, to be written again:
+            # nothing reads these rows until the load is published.
+            own = {"process": pl.lit(store.process), "source": pl.lit(self._stager.number)}
+            store.db.access.write_blobs(connection, LATEST, fresh.with_columns(**own))
+            return
         self._stager.write(store, LATEST, fresh)
-        # The first load is where history begins, and so is no change.
-        for some in () if self._is_first else fresh.iter_slices(RECORDS_AT_ONCE):
-            records = [(record, zlib.decompress(text)) for record, _, text in some.iter_rows()]
-            self._stager.compare(store, records)
+        for some in fresh.iter_slices(RECORDS_AT_ONCE):
+            texts = [(record, decompressed(text)) for record, _, text in some.iter_rows()]
+            self._stager.compare(store, texts)
+
+    def _stage_keys(
+        self,
+        store: HistoryStore,
+        records: Mapping[str, pl.Series],
+        tables: Mapping[str, pl.DataFrame],
+    ) -> None:
+        content = numbering.pack(
+            {
+                name: pl.DataFrame({"record": each, "key": tables[name].to_series()})
+                for name, each in records.items()
+            }
+        )
+        self._chunks += 1
+        place = {"batch": self._load.context.step.batch, "chunk": self._chunks}
+        insert = _staged(self._load, KEYS).insert().values(source=self._stager.number, **place)
+        store.connection.execute(insert.values(content=content))
 
 
 def publish(connection: sa.Connection, load: StagedLoad) -> None:
@@ -194,15 +244,31 @@ def publish(connection: sa.Connection, load: StagedLoad) -> None:
         _remove(store, _Stager(load, store, sources, number), _gone(store, load, sources, number))
     parts = design_of(plan.stored, _schemas(plan), sources)
     design, changed = digest_of(*parts), load.db.count(connection, _staged(load, UNDO).name)
-    if last and not last.ended_at and design == last.design and not changed:
+    is_as_before = last and not last.ended_at and design == last.design and not changed
+    if is_as_before and not _is_renumbered(store, load):
         return
     if not store.loads(LOADS.c.design == design, limit=1):
         raw = dict(zip(("sources", "content"), map(msgspec.Raw, parts), strict=True))
         connection.execute(DESIGNS.insert().values(process=store.process, digest=design, **raw))
     values = (store.process, last.number + 1 if last else 1, load.context.run.id, now)
     facts = dict(zip(_OF_THE_LOAD, values, strict=True))
-    connection.execute(LOADS.insert().values(design=design, records_changed=changed, **facts))
+    insert = LOADS.insert().values(design=design, records_changed=changed, **facts)
+    connection.execute(insert.values(is_full=plan.replaces_all))
     _move_staged(store, load, facts)
+
+
+def _is_renumbered(store: HistoryStore, load: StagedLoad) -> bool:
+    """Say whether any staged row has another key than the last load left it with."""
+    assert store.latest
+    staged = _staged(load, KEYS).c
+    for source in store.sources(store.latest):
+        query = sa.select(staged.content).where(staged.source == source)
+        new = numbering.merged(store.connection.scalars(query))
+        if new and not numbering.is_within(
+            new, numbering.numbering_of(store, source, store.latest)
+        ):
+            return True
+    return False
 
 
 def _gone(store: HistoryStore, load: StagedLoad, sources: Sources, number: int) -> list[str]:
@@ -232,7 +298,7 @@ def _delete_latest(store: HistoryStore, source: int, ids: Iterable[str]) -> None
 def _move_staged(store: HistoryStore, load: StagedLoad, facts: Mapping[str, object]) -> None:
     for source, ids in _replaced(store, _staged(load, LATEST)):
         _delete_latest(store, source, ids)
-    for table in (LATEST, UNDO, CHANGES):
+    for table in _STAGED:
         staged = _staged(load, table).c
         columns = (
             staged[c.name]

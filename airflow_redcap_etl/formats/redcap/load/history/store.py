@@ -1,7 +1,6 @@
 """Reads one process's history in one database."""
 
 import re
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,7 +24,13 @@ from airflow_redcap_etl.formats.redcap.load.history.tables import (
     LOADS,
     UNDO,
 )
-from airflow_redcap_etl.formats.redcap.load.history.values import Packer, Rows, Undo
+from airflow_redcap_etl.formats.redcap.load.history.values import (
+    DamagedError,
+    Packer,
+    Rows,
+    Undo,
+    decompressed,
+)
 
 RECORDS_AT_ONCE = 100  # with their values, which may be long
 
@@ -36,6 +41,7 @@ class PastLoad(NamedTuple):
     time: datetime
     design: str
     records_changed: int
+    is_full: bool
     ended_at: datetime | None
 
 
@@ -53,14 +59,6 @@ class Versions(NamedTuple):
             if number > load:
                 rows = undo.applied_to(rows)
         return rows
-
-
-class DamagedError(EtlError):
-    def __init__(self, what: str) -> None:
-        super().__init__(
-            f"The stored history was altered or damaged: {what}.",
-            "Restore the tables whose names begin with _etl_history from a backup.",
-        )
 
 
 class HistoryStore:
@@ -134,11 +132,8 @@ class HistoryStore:
 
     def texts(self, source: int, ids: Sequence[str]) -> dict[str, bytes]:
         """Return the latest text of those among a few records that have one."""
-        try:
-            found = self._of_records(LATEST, source, ids, "content")
-            return {record: zlib.decompress(content) for record, content in found}
-        except zlib.error:
-            raise DamagedError("a record cannot be read") from None
+        found = self._of_records(LATEST, source, ids, "content")
+        return {record: decompressed(content) for record, content in found}
 
     def versions(self, source: int, ids: Sequence[str], after: int) -> Iterator[Versions]:
         """Yield these records in this order, each with the changes that followed a load."""
@@ -149,10 +144,7 @@ class HistoryStore:
             for record, number, content in sorted(found, key=lambda row: -row[1]):
                 undos[record].append((number, content))
             for record in some:
-                try:
-                    own = [(number, Undo.unpack(content)) for number, content in undos[record]]
-                except (zlib.error, msgspec.DecodeError):
-                    raise DamagedError("a change cannot be read") from None
+                own = [(number, Undo.unpack(content)) for number, content in undos[record]]
                 yield Versions(record, texts.get(record, b""), own)
 
     def past_texts(

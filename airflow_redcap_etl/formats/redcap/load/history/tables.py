@@ -40,6 +40,7 @@ LOADS = sa.Table(  # only those that changed something
     sa.Column("loaded_at", Moment, nullable=False),
     sa.Column("design", ExactText(64), nullable=False),
     sa.Column("records_changed", sa.Integer, nullable=False),
+    sa.Column("is_full", sa.Boolean, nullable=False),  # it kept none of the tables' rows
     sa.Column("ended_at", Moment),  # when a load without history replaced its tables
 )
 LATEST = sa.Table(
@@ -54,6 +55,16 @@ UNDO = sa.Table(
     METADATA,
     *_record(),
     _key("load_number"),
+    sa.Column("content", Bytes, nullable=False),
+)
+KEYS = sa.Table(  # the numbers that a load gave its rows
+    "_etl_history_keys",
+    METADATA,
+    _process(),
+    _key("source"),
+    _key("load_number"),
+    _key("batch"),
+    _key("chunk"),
     sa.Column("content", Bytes, nullable=False),
 )
 CUTS = sa.Table(

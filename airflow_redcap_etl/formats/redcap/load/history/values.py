@@ -1,11 +1,12 @@
 """A record's values as history holds them: packed for storing, and unpacked for comparing."""
 
 import hashlib
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
+import zstandard
 
+from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.formats.redcap.project import EVENT, INSTANCE, INSTRUMENT
 from airflow_redcap_etl.formats.redcap.replies import USUAL_SEPARATOR, rare_separator
 from airflow_redcap_etl.formats.redcap.transform import Page
@@ -16,6 +17,26 @@ RowKey = tuple[str, str, str, int]
 Rows = dict[RowKey, dict[str, str]]
 KEY_COLUMNS = (EVENT, INSTRUMENT, INSTANCE)
 _SEPARATOR = USUAL_SEPARATOR.encode()
+
+
+class DamagedError(EtlError):
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"The stored history was altered or damaged: {what}.",
+            "Restore the tables whose names begin with _etl_history from a backup.",
+        )
+
+
+def compressor() -> Callable[[bytes], bytes]:
+    """Return a function that compresses, for use by one thread at a time."""
+    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+
+
+def decompressed(content: bytes) -> bytes:
+    try:
+        return zstandard.decompress(content)
+    except zstandard.ZstdError:
+        raise DamagedError("some of its values cannot be read") from None
 
 
 class Packer:
@@ -31,10 +52,8 @@ class Packer:
     def texts(self, page: Page) -> Iterator[tuple[str, bytes]]:
         """Yield the id and the text of each of a page's records."""
         assert page.columns == self.columns
-        separator, lines = page.separator.encode(), page.lines()
-        for record, numbers in page.records.items():
-            text = separator.join([lines[number] for number in numbers])
-            is_usual = separator == _SEPARATOR
+        is_usual = page.separator == USUAL_SEPARATOR
+        for record, text in page.texts():
             yield record, text if is_usual else _spelled(text.decode().split(page.separator))
 
     def digest(self, text: bytes) -> str:
@@ -85,10 +104,6 @@ def _cells(text: bytes) -> list[str]:
     return text.decode().split(USUAL_SEPARATOR)
 
 
-def compressed(text: bytes) -> bytes:
-    return zlib.compress(text, 1)
-
-
 class Undo(msgspec.Struct, frozen=True, array_like=True):
     """What turns a record back into what it was: its rows then, with the values that differed."""
 
@@ -100,10 +115,10 @@ class Undo(msgspec.Struct, frozen=True, array_like=True):
 
     @classmethod
     def unpack(cls, content: bytes) -> "Undo":
-        return msgspec.json.decode(zlib.decompress(content), type=cls)
+        return msgspec.json.decode(decompressed(content), type=cls)
 
     def pack(self) -> bytes:
-        return compressed(msgspec.json.encode(self))
+        return compressor()(msgspec.json.encode(self))
 
     def applied_to(self, new: Rows) -> Rows:
         old = Rows()
