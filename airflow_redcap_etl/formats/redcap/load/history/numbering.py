@@ -5,7 +5,8 @@ stored as differences, many records together, which takes a few bits a row.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from itertools import accumulate
 
 import msgspec
 import polars as pl
@@ -20,30 +21,30 @@ Numbering = dict[str, pl.DataFrame]  # by table, the ``record`` and the ``key`` 
 
 
 class _Packed(msgspec.Struct, array_like=True):
+    heights: dict[str, int]  # of the tables, whose rows follow one another
     records: list[str]
-    # For each row, the step from the row before it: through the records, and through the keys.
-    tables: dict[str, tuple[list[int], list[int]]]
+    # From each row to the next: through the list of records, and through the keys.
+    record_steps: list[int]
+    key_steps: list[int]
 
 
 def pack(numbering: Numbering) -> bytes:
-    def steps(numbers: pl.Series) -> list[int]:
-        return (numbers - numbers.shift(fill_value=0)).to_list()
-
-    records = pl.concat(rows["record"] for rows in numbering.values()).unique(maintain_order=True)
-    listed, tables = pl.Enum(records), {}
-    for name, rows in numbering.items():
-        places = rows["record"].cast(listed).to_physical().cast(pl.Int64)
-        tables[name] = steps(places), steps(rows["key"])
-    return compressor()(msgspec.json.encode(_Packed(records.to_list(), tables)))
+    rows = pl.concat(numbering.values(), rechunk=True)
+    records = rows["record"].unique(maintain_order=True)
+    numbers = pl.col("record").cast(pl.Enum(records)).to_physical().cast(pl.Int64), pl.col("key")
+    steps = rows.select(each - each.shift(fill_value=0) for each in numbers)
+    heights = {name: table.height for name, table in numbering.items()}
+    packed = _Packed(heights, records.to_list(), *(each.to_list() for each in steps))
+    return compressor()(msgspec.json.encode(packed))
 
 
 def unpack(content: bytes) -> Numbering:
     packed = msgspec.json.decode(decompressed(content), type=_Packed)
-    records, numbering = pl.Series(packed.records, dtype=pl.String), {}
-    for name, columns in packed.tables.items():
-        places, keys = (pl.Series(steps, dtype=pl.Int64).cum_sum() for steps in columns)
-        numbering[name] = pl.DataFrame({"record": records.gather(places), "key": keys})
-    return numbering
+    places = pl.Series(packed.record_steps, dtype=pl.Int64).cum_sum()
+    records = pl.Series("record", packed.records, pl.String).gather(places)
+    rows = pl.DataFrame([records, pl.Series("key", packed.key_steps, pl.Int64).cum_sum()])
+    starts = accumulate(packed.heights.values(), initial=0)
+    return {name: rows.slice(next(starts), height) for name, height in packed.heights.items()}
 
 
 def merged(contents: Iterable[bytes]) -> Numbering:
@@ -63,7 +64,7 @@ def numbering_of(store: HistoryStore, source: int, load: PastLoad) -> Numbering:
     return merged(store.connection.scalars(query.order_by(KEYS.c.load_number.desc())))
 
 
-def is_within(new: Numbering, old: Mapping[str, pl.DataFrame]) -> bool:
+def is_within(new: Numbering, old: Numbering) -> bool:
     """Say whether each row of one merged numbering has the same key in the other."""
     return all(
         name in old and rows.join(old[name], rows.columns, "anti").is_empty()
