@@ -81,7 +81,6 @@ class Extraction:
         self._cleanup = ExitStack()
         is_long = len(ids) * len(exported) >= CELLS_WORTH_A_PROCESS and os.cpu_count() != 1
         self._decoder = Decoder(schema, exported, self._cleanup if is_long else None, kept)
-        self._width = len(exported)
         self._size = PageSize(records_per_page)
         self._insists = insists
         self._stop = threading.Event()
@@ -125,7 +124,7 @@ class Extraction:
         chunk, cells = [], 0
         for pages in self._groups_of_pages(self._ids):
             chunk += pages
-            cells += sum(page.rows for page in pages) * self._width
+            cells += sum(page.cell_count for page in pages)
             if cells >= CELLS_PER_CHUNK or _bytes_in(chunk) >= BYTES_PER_CHUNK:
                 yield chunk
                 chunk, cells = [], 0
@@ -185,7 +184,7 @@ class Extraction:
             self._size.failed(len(asked))
             raise
         self._size.succeeded()
-        self._size.measured(len(asked), len(page.text))
+        self._size.measured(len(asked), len(page.packed))
         # A server that matches ids without regard to case sends records of other pages.
         strays = set(page.record_ids) - set(asked)
         return page.without(strays) if strays else page, len(asked)
@@ -199,4 +198,4 @@ class Extraction:
 
 
 def _bytes_in(pages: Sequence[Page]) -> int:
-    return sum(len(page.text) for page in pages)
+    return sum(len(page.packed) for page in pages)

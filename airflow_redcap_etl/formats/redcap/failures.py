@@ -7,7 +7,8 @@ import msgspec
 from airflow_redcap_etl.core.connections import RedcapEndpoint
 from airflow_redcap_etl.core.errors import EtlError, TransientError
 from airflow_redcap_etl.core.urls import without_secrets
-from airflow_redcap_etl.formats.redcap.replies import MissingColumnError, text_of
+from airflow_redcap_etl.formats.redcap.cells import MissingColumnError
+from airflow_redcap_etl.formats.redcap.replies import text_of
 
 _SEARCHED_BYTES = 16_384
 _FIRST_REQUESTS = ("project", "version")  # once one is answered, the address is known to be right

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from airflow_redcap_etl.formats.redcap import extraction, replies
+from airflow_redcap_etl.formats.redcap import cells, extraction
 from airflow_redcap_etl.formats.redcap.budget import RequestBudget
 from tests.support.compare import contents
 from tests.support.configs import task, write_workflow
@@ -208,7 +208,7 @@ def test_a_long_load_decodes_in_a_second_process_and_survives_a_bad_reply(
     expected = contents(sqlite)
     monkeypatch.setattr(extraction, "CELLS_WORTH_A_PROCESS", 0)
     monkeypatch.setattr(extraction.os, "cpu_count", lambda: 2)
-    monkeypatch.setattr(replies, "_joined", None)  # so that this process cannot do it
+    monkeypatch.setattr(cells.Reader, "_cells", None)  # so that this process cannot do it
     redcap.fail(FAULTS["half a body"], when=is_page)
     log = said(load(config))
     assert "Trying again" in log

@@ -14,7 +14,7 @@ def test_long_notes_come_in_small_pages_and_in_order(redcap, sqlite, configure, 
 
     def measured(self, when_fetched):
         for chunk in chunks(self, when_fetched):
-            held.append(sum(len(page.text) for page in chunk))
+            held.append(sum(len(page.packed) for page in chunk))
             yield chunk
 
     monkeypatch.setattr(extraction.Extraction, "chunks", measured)

@@ -4,9 +4,9 @@ import polars as pl
 import pytest
 
 from airflow_redcap_etl.databases.capabilities import Storage
+from airflow_redcap_etl.formats.redcap.cells import MissingColumnError
 from airflow_redcap_etl.formats.redcap.config import Autogen
 from airflow_redcap_etl.formats.redcap.declared import Column
-from airflow_redcap_etl.formats.redcap.replies import MissingColumnError
 from airflow_redcap_etl.formats.redcap.transform import Decoder, transform
 from tests.redcap.pure.designs import DATABASE, design, field, load, row, schema_of
 

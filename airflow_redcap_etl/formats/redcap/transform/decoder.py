@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, takewhile
 
 import polars as pl
 
-from airflow_redcap_etl.formats.redcap import replies
+from airflow_redcap_etl.formats.redcap.cells import GAP_SEPARATOR, Gaps, Reader
 from airflow_redcap_etl.formats.redcap.project import EVENT, INSTANCE, INSTRUMENT
 from airflow_redcap_etl.formats.redcap.schema import TaskSchema
 from airflow_redcap_etl.worker import Worker
@@ -19,15 +19,29 @@ class Page:
     """Whole records, from one reply."""
 
     columns: tuple[str, ...]
-    text: bytes
+    packed: bytes  # the cells, row after row; within a gap they are parted by GAP_SEPARATOR
     separator: str
     records: dict[str, list[int]]  # the numbers of each record's rows
     bad_bytes: dict[str, int] = field(default_factory=dict)  # not UTF-8, by column
     row_sizes: Sequence[int] = ()  # in bytes, if the page was decoded from a reply
+    gaps: Gaps | None = None
+
+    @property
+    def text(self) -> bytes:
+        """Return all the cells, with the separator between them."""
+        if self.gaps:
+            return self.packed.replace(GAP_SEPARATOR.encode(), self.separator.encode())
+        return self.packed
+
+    @property
+    def cell_count(self) -> int:
+        if self.gaps:
+            return sum(map(self.gaps.widths.__getitem__, self.gaps.shapes))
+        return self.rows * len(self.columns)
 
     def cells(self) -> pl.Series:
-        """Return the cells, row after row. They take ten times the memory of the text."""
-        text = pl.Series("cell", [self.text], pl.Binary).cast(pl.String)
+        """Return the cells, of which each gap is one. They take ten times the text's memory."""
+        text = pl.Series("cell", [self.packed], pl.Binary).cast(pl.String)
         return text.str.split(self.separator).explode(empty_as_null=False)
 
     def texts(self) -> Iterator[tuple[str, bytes]]:
@@ -70,7 +84,9 @@ class Decoder:
         columns = tuple(dict.fromkeys([schema.record_id, *exported]))
         self._columns = tuple(kept) or columns
         needed = {EVENT, INSTRUMENT, INSTANCE, *schema.export_columns}
-        make = partial(replies.reader, columns, needed, INSTANCE, self._columns)
+        keys = list(takewhile(lambda name: name.startswith("redcap_"), columns[1:]))
+        leading = 1 + len(keys) if {EVENT, INSTRUMENT} & {*keys} else None
+        make = partial(Reader, columns, needed, self._columns, INSTANCE, leading)
         self._read = workers.enter_context(Worker(make)) if workers else make()
 
     def decode(self, body: bytes) -> Page:
@@ -83,4 +99,5 @@ class Decoder:
             cells.records,
             cells.bad_bytes,
             cells.row_sizes,
+            cells.gaps,
         )

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate
 
 import polars as pl
 
+from airflow_redcap_etl.formats.redcap.cells import Places
 from airflow_redcap_etl.formats.redcap.project import EVENT, INSTANCE, INSTRUMENT
 from airflow_redcap_etl.formats.redcap.schema.model import Evidence, Source, TaskSchema
 from airflow_redcap_etl.formats.redcap.transform.decoder import Page
@@ -22,18 +24,31 @@ class Export:
         self._ignored_calc = re.compile(*schema.ignored_calc) if schema.ignored_calc else None
         self._positions = {name: n for page in pages[:1] for n, name in enumerate(page.columns)}
         self.columns = tuple(self._positions)
-        self.has_nul = any(b"\0" in page.text for page in pages)
+        self.has_nul = any(b"\0" in page.packed for page in pages)
         starts: list[int] = []
         first_rows: list[int] = []
-        cells, offset = [pl.Series("cell", [], pl.String)], 0
+        shapes: list[int] = []
+        whole = tuple(self._positions.values())
+        numbers: dict[Places, int] = {whole: 0}
+        cells, offset = [pl.Series("cell", [""], pl.String)], 1  # the first stands for every gap
         for page in pages:
+            order = [row for record in page.records.values() for row in record]
             for record in page.records.values():
-                first_rows += [len(starts)] * len(record)
-                starts += [offset + row * len(page.columns) for row in record]
+                first_rows += [len(first_rows)] * len(record)
+            if gaps := page.gaps:
+                own = [numbers.setdefault(places, len(numbers)) for places in gaps.places]
+                found = list(accumulate(map(gaps.widths.__getitem__, gaps.shapes), initial=offset))
+                starts += map(found.__getitem__, order)
+                shapes += [own[gaps.shapes[row]] for row in order]
+            else:
+                starts += [offset + row * len(whole) for row in order]
+                shapes += [0] * len(order)
             cells.append(page.cells())
             offset += len(cells[-1])
         self._cells = pl.concat(cells, rechunk=True)
         self._starts = pl.Series("start", starts, INDEX)
+        self._shapes = pl.Series(shapes, dtype=INDEX) * len(whole) if len(numbers) > 1 else None
+        self._places = pl.Series([place for places in numbers for place in places], dtype=INDEX)
         # A record goes by the number of its first row.
         self.rows = pl.DataFrame({"record": pl.Series(first_rows, dtype=INDEX)}).with_row_index(
             "row"
@@ -81,14 +96,16 @@ class Export:
 
     def _cell_numbers(self, names: list[str], rows: pl.Series) -> pl.Series:
         """Return the numbers of the cells, column after column."""
-        starts = self._starts[rows]
         if not names:
-            return starts.clear()
+            return self._starts.clear()
         # Of the ways to add each position to each start, this is several times the fastest.
         positions = pl.Series([self._positions[name] for name in names], dtype=INDEX)
-        height = len(rows)
-        repeated = [positions.new_from_index(n, height) for n in range(len(names))]
-        return pl.concat([starts] * len(names), rechunk=True) + pl.concat(repeated, rechunk=True)
+        repeated = [positions.new_from_index(n, len(rows)) for n in range(len(names))]
+        places, starts = _stacked(repeated), _stacked([self._starts[rows]] * len(names))
+        if self._shapes is None:
+            return starts + places
+        shapes = _stacked([self._shapes[rows]] * len(names))
+        return (starts + self._places[shapes + places]).fill_null(0)
 
     def _test(self, evidence: Evidence, numbers: pl.Series) -> pl.Series:
         if evidence == "any":
@@ -114,6 +131,10 @@ class Export:
     @cached_property
     def _is_nonzero(self) -> pl.Series:
         return self._is_filled & (self._cells != "0")
+
+
+def _stacked(columns: list[pl.Series]) -> pl.Series:
+    return pl.concat(columns, rechunk=True)
 
 
 def _columns(stacked: pl.Series, count: int) -> Iterator[pl.Series]:

@@ -7,8 +7,8 @@ import msgspec
 import zstandard
 
 from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.formats.redcap.cells import USUAL_SEPARATOR, rare_separator
 from airflow_redcap_etl.formats.redcap.project import EVENT, INSTANCE, INSTRUMENT
-from airflow_redcap_etl.formats.redcap.replies import USUAL_SEPARATOR, rare_separator
 from airflow_redcap_etl.formats.redcap.transform import Page
 
 # The event, instrument and instance, and the number of earlier rows that have all three too.
