@@ -12,12 +12,6 @@ _MONTH_AND_DAY = (
 REAL_DAY = rf"(?:{_YEAR}-{_MONTH_AND_DAY}|{_LEAP_YEAR}-02-29)"
 
 
-def columns_holding(frame: pl.DataFrame, characters: str) -> list[str]:
-    """One search of a column's joined values is several times faster than a search of each."""
-    joined = frame.select(pl.col(pl.String).str.join(""))
-    texts = joined.row(0, named=True) if joined.width else {}
-    return [name for name, text in texts.items() if any(each in text for each in characters)]
-
-
 def holds_nul(values: pl.Series) -> bool:
+    """One search of the joined values is several times faster than a search of each."""
     return "\0" in values.str.join("").item()

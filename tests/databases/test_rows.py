@@ -198,9 +198,10 @@ def test_null_is_not_the_default_and_spaces_stay(db):
     assert rows(db, "SELECT a FROM t ORDER BY n") == [(None,), ("a ",), ("b",), ("x",)]
 
 
-def test_text_made_of_what_bulk_formats_escape_arrives_unchanged(db):
+@pytest.mark.parametrize("rare", ["\x01", "\x1d", "\x1e\x1f"])
+def test_text_made_of_what_bulk_formats_escape_arrives_unchanged(db, rare):
     chance = random.Random(7)
-    parts = ["\\", "\t", "\n", "\r", "N", ".", "\\N", "\\.", '"', "'", ",", "x", "é", "\x01"]
+    parts = ["\\", "\t", "\n", "\r", "N", ".", "\\N", "\\.", '"', "'", ",", "x", "é", rare]
     texts = [None, *("".join(chance.choices(parts, k=n % 5)) for n in range(600))]
     run(db, "CREATE TABLE t (n INT, a VARCHAR(20))", "CREATE TABLE alone (a VARCHAR(20))")
     write(db, "t", n=range(len(texts)), a=texts)

@@ -210,7 +210,8 @@ class PostgresAccess(Access):
         self.prepare_write(table, frame)(connection)
 
     def prepare_write(self, table: str | TableName, frame: pl.DataFrame) -> Write:
-        sql = f"COPY {self.db.quote(table)} ({self.db.quote_all(frame.columns)}) FROM STDIN"
+        columns = self.db.quote_all(frame.columns)
+        sql = f"COPY {self.db.quote(table)} ({columns}) FROM STDIN {copy_text.OPTIONS}"
         text = copy_text.encoded(frame)
 
         def write(connection: sa.Connection) -> None:

@@ -7,25 +7,44 @@ from typing import Any
 import polars as pl
 
 from airflow_redcap_etl.databases.access import FRAME_BYTES, dtype_of
-from airflow_redcap_etl.databases.scanning import columns_holding
 from airflow_redcap_etl.databases.schema import Field
 
-_ESCAPES = {"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r"}
+# Marks that values hardly ever hold, so that the whole text can be escaped at once.
+_NULL, _ROW_END, _DELIMITER = _MARKS = "\x1d\x1e\x1f"
+_ESCAPES = {"\\": r"\\", "\n": r"\n", "\r": r"\r"}
+_MARK_ESCAPES = {mark: rf"\{ord(mark):03o}" for mark in _MARKS}
+OPTIONS = f"(DELIMITER E'{_MARK_ESCAPES[_DELIMITER]}', NULL E'{_MARK_ESCAPES[_NULL]}')"
 
 
-def encoded(frame: pl.DataFrame) -> memoryview:
-    """Encode rows in COPY's text format, which the server parses a third faster than its CSV."""
-    changed = [
-        frame[name].str.replace_many(_ESCAPES) for name in columns_holding(frame, "".join(_ESCAPES))
-    ]
+def encoded(frame: pl.DataFrame) -> bytes:
+    """Encode rows for COPY with OPTIONS. The server parses this a third faster than its CSV."""
     if pl.Binary in frame.dtypes:
         blobs = (values for values in frame if values.dtype == pl.Binary)
-        changed += [(r"\\x" + values.bin.encode("hex")).alias(values.name) for values in blobs]
+        frame = frame.with_columns(
+            (r"\x" + each.bin.encode("hex")).alias(each.name) for each in blobs
+        )
+    text = _marked(frame)
+    marks = len(text) - len(text.translate(None, _MARKS.encode()))
+    if marks == frame.height * frame.width + sum(values.null_count() for values in frame):
+        for character, escape in _ESCAPES.items():
+            text = text.replace(character.encode(), escape.encode())
+    else:
+        escaped = pl.col(pl.String).str.replace_many(_ESCAPES | _MARK_ESCAPES)
+        text = _marked(frame.with_columns(escaped))
+    return text.replace(_ROW_END.encode(), b"\n")
+
+
+def _marked(frame: pl.DataFrame) -> bytes:
     text = io.BytesIO()
-    (frame.with_columns(changed) if changed else frame).write_csv(
-        text, include_header=False, separator="\t", null_value=r"\N", quote_style="never"
+    frame.write_csv(
+        text,
+        include_header=False,
+        separator=_DELIMITER,
+        line_terminator=_ROW_END,
+        null_value=_NULL,
+        quote_style="never",
     )
-    return text.getbuffer()
+    return text.getvalue()
 
 
 def decoded(
