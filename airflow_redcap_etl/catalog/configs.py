@@ -109,9 +109,10 @@ class SettingsFiles:
         path = folder / FILE_NAME
         if os.path.lexists(path):
             return read_settings_file(path)
-        if os.path.lexists(misnamed := path.with_suffix(".yml")):
-            cause = "Settings are not read from a file that ends in .yml."
-            raise ConfigError(Problem(cause, f"Name it {FILE_NAME}.", misnamed))
+        for ending in (".yml", ".yaml.txt"):  # Notepad adds .txt, and Windows hides it
+            if os.path.lexists(misnamed := path.with_suffix(ending)):
+                cause = f"Settings are not read from a file that ends in {ending}."
+                raise ConfigError(Problem(cause, f"Name it {FILE_NAME}.", misnamed))
         return None if folder == folder.parent else self.nearest(folder.parent)
 
     def config(self, path: Path) -> "Config":

@@ -10,7 +10,7 @@ from typing import Any
 from airflow_redcap_etl.catalog.configs import Config, SettingsFiles, locate, require_format, walk
 from airflow_redcap_etl.catalog.formats import stable_name
 from airflow_redcap_etl.catalog.settings_file import FILE_NAME, SettingsFile, project_name
-from airflow_redcap_etl.core.errors import ConfigError, Problem
+from airflow_redcap_etl.core.errors import ConfigError, Problem, suggestion
 from airflow_redcap_etl.core.process import Process
 
 
@@ -49,6 +49,7 @@ def discover(
     catalog.ids.update({each.path: each.id for each in configs if each.path in catalog.broken})
     if only_id is None:
         catalog.warnings.extend(_unused_entries(root, configs))
+        catalog.warnings.extend(_unknown_predecessors(root, configs))
     return catalog
 
 
@@ -130,6 +131,19 @@ def _without_clashes(processes: list[Process], catalog: Catalog) -> Iterator[Pro
             f"Rename one, or set dag_id. A {FILE_NAME} above both puts their folders in their ids."
         )
         catalog.broken[process.path] = ConfigError(Problem(cause, fix, process.path))
+
+
+def _unknown_predecessors(root: Path, configs: list[Config]) -> Iterator[Problem]:
+    """Warn of each ``after`` that names no process here, as its DAG might never start."""
+    written = (entry.settings.get("after") for config in configs for entry in config.entries)
+    given = {(s.file, s.line): s for s in written if s and s.value}
+    ids = {config.id for config in configs if config.format} if given else set()
+    for (file, line), setting in given.items():
+        name = str(setting.value)
+        if file and file.parent.is_relative_to(root) and name not in ids:
+            cause = f"No process in this folder has the id '{name}'."
+            fix = suggestion(name, ids) or "Correct it, unless another folder has that process."
+            yield Problem(cause, fix, file, line, "after", is_warning=True)
 
 
 def _unused_entries(root: Path, configs: list[Config]) -> Iterator[Problem]:

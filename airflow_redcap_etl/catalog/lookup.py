@@ -33,7 +33,7 @@ def find(name: str | os.PathLike[str]) -> Path:
     if matches or os.path.lexists(path):
         return matches[0] if matches else path
     fix = suggestion(path.name, (config.id for config in configs if _is_config(config)))
-    fix = fix or f"Correct the path, or go to the folder of the {FILE_NAME} that has this id."
+    fix = fix or f"Correct the path. A project must be under 'projects' in the nearest {FILE_NAME}."
     missing = Problem("The file does not exist, and no process has this id.", fix, path)
     raise ConfigError(
         missing, *(each for error in unread.broken.values() for each in error.problems)

@@ -26,6 +26,7 @@ MAX_ID_LENGTH = 250  # Airflow's
 _PRESETS = ("@once", "@hourly", "@daily", "@weekly", "@monthly", "@quarterly", "@yearly")
 MAIL_ADDRESS = r"[^\s@,;:<>]+@[\w.-]+"
 _CONNECTION = r"airflow://\S+"
+_DEIDENTIFY = re.compile(r"exports\..+\.deidentify")
 _FORMS = {
     "notify": (
         rf"{MAIL_ADDRESS}|https?://\S+|{_CONNECTION}",
@@ -95,8 +96,8 @@ def _unknown_setting(name: str, known: Iterable[str]) -> EtlError:
     if has_setting(ExportSettings, name):
         fix = f"Put it under one, as in exports: {{share: {{to: share.duckdb, {name}: ...}}}}."
         return EtlError("This is a setting of an export.", fix)
-    fix = suggestion(name, known) or "For a config's own property, use 'overrides'."
-    return EtlError("There is no such setting.", fix)
+    fix = "The manual lists every setting. A config's own property goes under 'overrides'."
+    return EtlError("There is no such setting.", suggestion(name, known) or fix)
 
 
 def _section_type(annotation: Any) -> Any:
@@ -115,7 +116,9 @@ class _Section(dict[str, "Setting | _Section"]):
         self.origin = Setting("", None)  # the last place that gave any
 
     def add(self, key: str, setting: Setting) -> None:
-        if setting.value is None:  # as a way to do without something that the defaults give
+        # A blank is a way to do without something that the defaults give. It must never be what
+        # turns de-identification off, as when all the lines below that key are commented out.
+        if setting.value is None and not _DEIDENTIFY.fullmatch(setting.name):
             self.pop(key, None)
         elif not isinstance(setting.value, dict):
             self[key] = setting
@@ -221,7 +224,7 @@ def _expected(annotation: Any) -> str:
         return f"one of: {', '.join(get_args(kind))}"
     if get_origin(kind) is dict:
         return "a map, as in {name: value}"
-    return "true or false" if kind is bool else "a single value"
+    return "true or false" if kind is bool else "a single value, in quotes if it has brackets"
 
 
 @cache

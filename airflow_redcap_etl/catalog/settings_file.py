@@ -1,7 +1,8 @@
 """``redcap-etl.yaml``: its layout, and which of its entries apply to a config."""
 
+import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -9,6 +10,7 @@ from typing import Any
 
 from airflow_redcap_etl.config.yaml_files import YamlMap, not_a_map, read_map
 from airflow_redcap_etl.core.errors import ConfigError, Problem, raise_on_errors, suggestion
+from airflow_redcap_etl.formats.redcap.settings import ProjectSettings
 
 FILE_NAME = "redcap-etl.yaml"
 _SECTIONS = ("defaults", "processes", "projects")
@@ -119,8 +121,8 @@ def read_settings_file(path: Path) -> SettingsFile:
     for glob, line in processes.lines.items():
         parts = PurePosixPath(re.sub(r"(\*\*/)+", "**/", glob)).parts
         entries.append(Entry(settings(processes, glob), glob, line, parts))
-    listed = section(root, "projects")
-    projects = {project_path(path, name): _project(listed, name) for name in listed}
+    listed = _projects(section(root, "projects"), processes)
+    projects = {project_path(path, project.name): project for project in listed}
     for name in root.keys() - _SECTIONS:
         fix = suggestion(name, _SECTIONS) or "Put it under 'defaults'."
         problems.append(root.problem(name, "There is no such section.", fix))
@@ -130,6 +132,33 @@ def read_settings_file(path: Path) -> SettingsFile:
 
 def _settings_in(found: YamlMap) -> dict[str, Setting]:
     return {key: Setting(key, value, found.file, found.lines[key]) for key, value in found.items()}
+
+
+def _projects(listed: YamlMap, processes: YamlMap) -> list[Project]:
+    """Return the projects. A misplaced setting stops its project, as it may be a filter."""
+    projects: list[Project] = []
+    for name, written in listed.items():
+        if projects and _is_a_setting(name, written):
+            above = projects.pop()
+            cause = f"This setting stands beside the project '{above.name}', not under it."
+            problem = listed.problem(name, cause, "Indent it like that project's other settings.")
+            projects.append(replace(above, problems=(*above.problems, problem)))
+            continue
+        project = _project(listed, name)
+        if name in processes and not os.path.lexists(listed.file.parent / name):
+            cause = "This is a project, but the entries under 'processes' are only for configs."
+            problem = processes.problem(name, cause, "Move these settings under 'projects'.")
+            project = replace(project, problems=(*project.problems, problem))
+        projects.append(project)
+    return projects
+
+
+def _is_a_setting(name: str, written: Any) -> bool:
+    """Tell ``history: true`` from a project that is called history."""
+    known = set(ProjectSettings.__struct_fields__)
+    return (
+        name in known and bool(written) and not (isinstance(written, dict) and known & {*written})
+    )
 
 
 def _project(listed: YamlMap, name: str) -> Project:

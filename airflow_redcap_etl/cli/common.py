@@ -74,7 +74,8 @@ def load_all(path: Path, assignments: list[str] | None) -> Catalog:
             return Catalog(broken={path: error})
     catalog = discover(path, settings=settings)
     if not catalog.processes and not catalog.broken:
-        raise EtlError(f"There is no enabled config under {path}.", "Check the path.")
+        fix = f"Check the path. Projects go under 'projects' in a file named {FILE_NAME}."
+        raise EtlError(f"There is no enabled config or project in {path.resolve()}.", fix)
     return catalog
 
 

@@ -180,5 +180,5 @@ def _perform(step: ExportStep, run: Run) -> None:
     from airflow_redcap_etl.exports.preview import preview
 
     lines = preview(step, run)
-    say(f"This is a dry run of {step.id} of {step.process.id}. Nothing is written.")
+    say(f"This is a dry run of the step '{step.id}' of '{step.process.id}'. Nothing is written.")
     show_table(("Table", "Column", "Label", "Fate", "Because"), lines)

@@ -118,7 +118,12 @@ def _rewrite_exports(process: RedcapProcess, receipt: "Receipt") -> list[str]:
 def _show_receipt(process: RedcapProcess, receipt: "Receipt", exports: list[str]) -> None:
     rows, files = counted(receipt.rows.total(), "row"), counted(receipt.files, "file")
     say()
-    say(f"Receipt, {local_time(utc_now(), process)}: '{process.id}' has forgotten one record.")
+    heading = f"Receipt, {local_time(utc_now(), process)}: '{process.id}'"
+    if receipt.rows or receipt.files:
+        say(f"{heading} has forgotten one record.")
+    else:  # a mistyped id must not get the receipt of an erasure
+        say(f"{heading} held nothing under this id.")
+        say("Unless you have forgotten it before, check the id. To take this back, add --undo.")
     say(f"Deleted: {rows} and {files}.")
     _show_rows(receipt)
     for target in exports:

@@ -24,6 +24,7 @@ from airflow_redcap_etl.core.process import Process
 from airflow_redcap_etl.core.urls import local_path
 from airflow_redcap_etl.files import open_private
 from airflow_redcap_etl.formats.redcap.settings import ProjectSettings
+from airflow_redcap_etl.runner import OptionError
 
 
 def init(
@@ -83,6 +84,8 @@ def secrets(
     from airflow_redcap_etl.catalog.settings_file import project_name
     from airflow_redcap_etl.cli.connections import as_connection
 
+    if output and output.exists():
+        raise OptionError(f"{output} exists already.", "Delete it, or name another file.")
     catalog = load_all(path, assignments)
     connections: dict[str, dict[str, Any]] = {}
     entries: dict[Path, dict[str, Any]] = {}
@@ -112,7 +115,7 @@ def secrets(
         say("# Save this part as FILE.yaml, and run: airflow connections import FILE.yaml")
         say(_yaml(connections).rstrip())
     for settings_file, sections in entries.items():
-        say(f"---\n# Add this to {settings_file}, then remove the secrets from the configs.")
+        say(f"---\n# Merge this into {settings_file}, then remove the secrets from the configs.")
         say(_yaml(sections).rstrip())
     if catalog.broken:
         complain("\n".join(map(str, catalog.broken.values())))

@@ -103,8 +103,8 @@ def local_time(moment: datetime | None, process: Process) -> str:
     return moment.astimezone(time_zone(process.settings.timezone)).isoformat(" ", "seconds")
 
 
-def show_rows(rows: Mapping[str, int]) -> None:
-    show_table(("Table", "Rows"), rows.items())
+def show_rows(rows: Mapping[str, int], heading: str = "Rows") -> None:
+    show_table(("Table", heading), rows.items())
 
 
 @contextmanager

@@ -134,7 +134,9 @@ def run(
     is under way, it waits for that one to end.
     """
     if not (config or named) or (config and named):
-        raise OptionError("Name one config.", "For example: redcap-etl run study.ini")
+        raise OptionError(
+            "Name one config, project or folder.", "For example: redcap-etl run study.ini"
+        )
     path = find(config or named or "")
     options_of = partial(
         options_for,
@@ -174,4 +176,4 @@ def run_here(process: Process, options: RunOptions) -> None:
     if result.exception:
         show_frames(result.exception)
         raise Failed
-    show_rows(result.rows)
+    show_rows(result.rows, "Rows" if options.dry_run else "Rows written")

@@ -23,7 +23,7 @@ from airflow_redcap_etl.formats.redcap.config.module_settings import (
 )
 
 DAG_FILES = {
-    "etl.py": ("One Airflow DAG per config.", "load_dags", ", globals()"),
+    "etl.py": ("One Airflow DAG for each project and config.", "load_dags", ", globals()"),
     "etl_errors.py": (
         "Shows the configs that got no DAG as an import error in Airflow.",
         "report_broken_configs",
@@ -31,13 +31,16 @@ DAG_FILES = {
     ),
 }
 SETTINGS_HEADING = """\
-# Schedules and other settings. Globs are relative to this file, and later entries win.
-# For example, under processes:
-#   "studies/*.ini": {schedule: "0 2 * * *", incremental: true, notify: [data@example.org]}
+# Projects, schedules and other settings. Paths start at this file, and later entries win.
+# For example:
+#   projects:
+#     heart: {redcap: "airflow://heart", to: "airflow://warehouse", schedule: "0 2 * * *"}
+#   processes:
+#     "studies/*.ini": {schedule: "0 2 * * *", incremental: true, notify: [data@example.org]}
 """
 
 
-def scaffold(folder: Path, crontab: Path | None, module: Path | None = None) -> None:
+def scaffold(folder: Path, crontab: Path | None, module: Path | None) -> None:
     problems: list[Problem] = []
     jobs = _one_per_config(crontab, problems) if crontab else {}
     stored = read_module_settings(module, problems) if module else []
@@ -57,7 +60,7 @@ def scaffold(folder: Path, crontab: Path | None, module: Path | None = None) -> 
         text = yaml.safe_dump({"processes": processes}, sort_keys=False, allow_unicode=True)
         defaults = f"defaults:\n  timezone: {_local_zone()}\n"
         if not _write_new(settings_file, SETTINGS_HEADING + defaults + text) and processes:
-            say(f"Add this to it:\n{text}")
+            say(f"Merge this into it:\n{text}")
 
     dags = folder / "dags"
     roots = sorted({file.parent for file in entries} or {home})

@@ -37,16 +37,8 @@ from airflow_redcap_etl.core.values import parse_duration, parse_time
 from airflow_redcap_etl.runner import OptionError, reading_option
 
 RUNS_SHOWN = 5
-_STATES = (
-    "broken",
-    "error",
-    "failed",
-    "stale",
-    "not loaded",
-    "rejects",
-    "running",
-    "ok",
-)  # By a run's mode, the words that lead to its reason.
+_STATES = ("broken", "error", "failed", "stale", "not loaded", "rejects", "running", "ok")
+# By a run's mode, the words that lead to its reason.
 _KINDS_OF_RUN: dict[str | None, str] = {
     "full": "a full load, because",
     "incremental": "an incremental load:",

@@ -50,7 +50,7 @@ def read_maps(path: Path, *, last_wins: bool = False, lenient_in: str = "") -> l
     except yaml.YAMLError as error:  # its own text would quote the line, passwords and all
         mark = getattr(error, "problem_mark", None)
         cause = f"The YAML is not valid: {getattr(error, 'problem', 'it has a control character')}."
-        fix = "Indent with spaces, and quote text that starts with *, @ or { or holds ': '."
+        fix = "Indent with spaces, and quote text that starts with *, @, [ or { or holds ': '."
         if pasted := re.search(r"^ *\xa0|:\xa0", text, re.MULTILINE):  # as copied from a web page
             line = text.count("\n", 0, pasted.start()) + 1
             fix = f"Line {line} has a no-break space. Type an ordinary space there."

@@ -121,9 +121,8 @@ def parse_database_url(text: str, base: Path) -> Address:
     kind = url and _KINDS.get(url["scheme"].lower())
     if not url or not kind:
         schemes = ", ".join(f"{scheme}://" for scheme in _KINDS)
-        raise EtlError(
-            "This is not a known kind of URL.", f"Start it with {schemes} or airflow://."
-        )
+        fix = f"Start it with {schemes} or airflow://. The file a.db is written sqlite:///a.db."
+        raise EtlError("This is not a known kind of URL.", fix)
     if kind not in DEFAULT_PORTS:
         if kind != "sqlite" and "+" in text.partition(":")[0]:  # as in parquet+s3://
             raise EtlError("Files are written only on this machine.", f"Write {kind}:///folder.")

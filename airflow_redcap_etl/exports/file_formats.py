@@ -78,5 +78,6 @@ def _checked_format(settings: ExportSettings) -> FileFormat:
         fix = "Change the one or the other."
         raise EtlError(f"The extension {implied.suffix} is not that of {settings.format}.", fix)
     if not (format := FORMATS[settings.format] if settings.format else implied):
-        raise EtlError("The export has no format.", f"Give one of: {', '.join(FORMATS)}.")
+        fix = f"Add --format, or the setting 'format', with one of: {', '.join(FORMATS)}."
+        raise EtlError("The export has no format, and its name has no known extension.", fix)
     return format

@@ -194,7 +194,8 @@ class Postgres(PostgresConnector, Adapter):
 
     def missing_rights(self, connection: sa.Connection, names: Collection[str]) -> list[str]:
         sql = f"""
-            SELECT 'CREATE on the schema'
+            SELECT CASE WHEN {self.address.creates_schema} AND current_schema() IS NULL
+                   THEN 'CREATE on the database, to make the schema' ELSE 'CREATE on the schema' END
              WHERE NOT coalesce(
                    has_schema_privilege(current_schema(), 'CREATE'),
                    {self.address.creates_schema}

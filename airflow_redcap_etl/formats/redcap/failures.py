@@ -83,7 +83,9 @@ def refusal(endpoint: RedcapEndpoint, status: int, body: bytes) -> EtlError:
     if status == 200:
         return BadReplyError(f"REDCap at {url} answered with an error in place of the export.")
     if status not in (401, 403):
-        fix = f"Check {endpoint.url_name}." if status == 404 else ""
+        fix = (
+            f"Check {endpoint.url_name}. The API's address ends in /api/." if status == 404 else ""
+        )
         return EtlError(f"REDCap at {url} refused the request {detail}.", fix)
     if re.search(rb"(?i)<html", body[:_SEARCHED_BYTES]):
         return EtlError(

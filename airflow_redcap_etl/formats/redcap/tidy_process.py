@@ -53,7 +53,9 @@ def compile_project(
     if values.get("db_ssl") or values.get("db_ssl_verify"):
         verify = values.get("db_ssl_verify", False)
         destination = replace(destination, tls=Tls(True, verify, ca_file if verify else None))
-    logic = settings.filter
+    logic, filter_entry = settings.filter, None
+    if logic:
+        filter_entry = Entry("filter", logic.text, logic.file or Path("--set"), logic.line or 1)
     task = TaskConfig(
         path=path,
         is_tidy=True,
@@ -69,7 +71,7 @@ def compile_project(
         files_to=_files_to(settings, path),
         includes_log=_includes_log(settings, path, destination),
         extract_filter_logic=logic.text if logic else None,
-        filter_entry=Entry("filter", logic.text, logic.file or path, logic.line) if logic else None,
+        filter_entry=filter_entry,
         autogen=Autogen(
             remove_identifier_fields=values.get("autogen_remove_identifier_fields", False),
             remove_notes_fields=values.get("autogen_remove_notes_fields", False),
@@ -145,7 +147,9 @@ def _includes_log(settings: ProjectSettings, path: Path, to: Address) -> bool:
 def _post_sql(settings: ProjectSettings, path: Path, to: Address) -> tuple[TextSource, ...]:
     scripts = []
     if sql := settings.post_sql:
-        scripts.append(TextSource(sql.file or path, sql.key, sql.line or 1, sql.text))
+        scripts.append(
+            TextSource(sql.file or Path(f"--set {sql.key}"), sql.key, sql.line or 1, sql.text)
+        )
     if file := settings.post_sql_file:
         scripts.append(TextSource(Path(file.url_or_path()), file.key))
     if scripts and to.kind in ("csv", "parquet"):

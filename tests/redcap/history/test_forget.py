@@ -73,6 +73,11 @@ def test_nothing_is_left_and_nothing_returns(study, new_database, tmp_path, kind
     assert f"and {'1 file' if layout == 'tidy' else '0 files'}." in receipt
     assert ("data files and logs" in receipt) == (kind != "sqlite")
     assert "MARKER" not in receipt
+    # On MySQL this was the second time, and a receipt claims no erasure that did not happen.
+    assert ("has forgotten" in receipt, "held nothing" in receipt) == (
+        kind != "mysql",
+        kind == "mysql",
+    )
     assert b"MARKER" not in dump(database) + every_byte(tmp_path)
     assert b"stays" in dump(database)
     assert staging_tables(database) == []

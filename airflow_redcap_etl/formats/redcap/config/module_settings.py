@@ -18,7 +18,7 @@ from airflow_redcap_etl.formats.redcap.config.external_module import plain_name
 
 _DAYS = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
 _SPACE = re.compile(r"\s*")
-_HOW = 'See "From the External Module" in the manual for the query that gets them out.'
+_HOW = 'The manual\'s page "Move in from the External Module" has the query to run.'
 # What a server's settings put into each config that it runs.
 _FROM_SERVER = {
     "dbSsl": "db_ssl",

@@ -140,7 +140,8 @@ class _TaskReader:
         if key not in self.values:
             return None
         entry = self.entries[key]
-        return TextSource(entry.file, key, entry.line or 1, str(entry.value))
+        place = entry.file if entry.line else Path(f"overrides.{key}")  # it is not in the config
+        return TextSource(place, key, entry.line or 1, str(entry.value))
 
     def _file(self, key: str) -> TextSource | None:
         path = self._path(key)
