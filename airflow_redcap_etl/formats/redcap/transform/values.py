@@ -116,9 +116,11 @@ def _boolean(cells: pl.Series) -> Converted:
 
 def _time(cells: pl.Series, how: Conversion) -> Converted:
     """Spell each time with its hours and seconds, as SQLite and files keep what they are given."""
-    trimmed = cells.str.strip_chars(BLANKS)
-    whole = trimmed.str.replace("^([0-9]:)", "0$1")
-    whole = whole.str.replace("^(..:..)$", "00:$1" if how.lacks_hours else "$1:00")
+    whole = trimmed = cells.str.strip_chars(BLANKS)
+    if whole.str.contains("^[0-9]:").any():  # a search costs much less than a replacement
+        whole = whole.str.replace("^([0-9]:)", "0$1")
+    longer = "00:" + whole if how.lacks_hours else whole + ":00"
+    whole = longer.zip_with(whole.str.len_bytes() == len("00:00"), whole)
     invalid = ~whole.str.contains(f"^{_CLOCK}$")
     failed = invalid & (trimmed != "")
     return Converted(whole.set(invalid, None), {"not a time": failed.arg_true()})
