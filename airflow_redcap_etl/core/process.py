@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import ClassVar, NamedTuple, TypeAlias
 
@@ -15,6 +17,7 @@ from airflow_redcap_etl.core.settings import Settings
 from airflow_redcap_etl.core.status import Status
 
 MAX_BATCHES = 1024  # of a mapped step: Airflow's default max_map_length
+NOTHING_TO_FETCH = "nothing_to_fetch"  # in a planning step's result: the other steps will be brief
 
 
 class RetryPolicy(NamedTuple):
@@ -26,7 +29,7 @@ class RetryPolicy(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Step(ABC):
-    """One Airflow task. Dots in its id nest it in groups."""
+    """One Airflow task, as a rule. Dots in its id nest it in groups."""
 
     id: str
     after: tuple[str, ...] = ()
@@ -37,6 +40,9 @@ class Step(ABC):
     retryable: ClassVar[bool] = True
     may_wait: ClassVar[bool] = False  # raises BusyError until its turn comes
     is_final: ClassVar[bool] = False  # runs last whatever happened, and cannot hide a failure
+    shares_task: ClassVar[bool] = (
+        False  # runs in the task of the step before it, to save time
+    )
 
     @abstractmethod
     def run(self, run: Run) -> Result:
@@ -89,6 +95,19 @@ class Process:
 
     format: ClassVar[str]
     options: ClassVar[tuple[str, ...]] = ()  # the fields of RunOptions that it honours
+
+    def steps_in_task(self, step: Step) -> list[Step]:
+        """Return this step, and those after it that share its task."""
+        following = self.steps[self._places[step.id] + 1 :]
+        return [step, *takewhile(lambda later: later.shares_task, following)]
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {step.id: place for place, step in enumerate(self.steps)}
+
+    def planned_by(self, step_id: str) -> list[MappedStep]:
+        """Return the steps whose batches this one decides."""
+        return [s for s in self.steps if isinstance(s, MappedStep) and s.planned_by == step_id]
 
     def describe(self) -> Description:
         """Describe it offline and quickly, as Airflow asks each time it reads the DAG."""

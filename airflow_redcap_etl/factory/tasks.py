@@ -55,6 +55,8 @@ def add_tasks(process: Process, group: TaskGroup) -> None:
         name, arguments = name_and_arguments(step)
         if is_one_task:
             tasks[step.id] = _whole_process_task(process, name, arguments)
+        elif step.shares_task:
+            tasks[step.id] = tasks[step.after[-1]]
         else:
             tasks[step.id] = _step_task(process, step, name, arguments, tasks)
     tasks[process.steps[-1].id].add_outlets([asset_of(process.id)])
@@ -74,11 +76,13 @@ def _step_task(
 ) -> Any:
     arguments = arguments | _trigger_rule(process, step)
     if isinstance(step, MappedStep):
-        first, last = _mapped_tasks(step, name, arguments)
+        task = _mapped_task(process, step, name, arguments, earlier[step.planned_by])
     else:
-        first = last = StepOperator(task_id=name, **arguments | _retries(step))
-    first.set_upstream([earlier[each] for each in _upstream(process, step, list(earlier))])
-    return last.as_teardown(on_failure_fail_dagrun=True) if step.is_final else last
+        if len(steps := process.steps_in_task(step)) > 1:
+            arguments["task_display_name"] = " + ".join(each.id for each in steps)
+        task = StepOperator(task_id=name, **arguments | _retries(step))
+    task.set_upstream([earlier[each] for each in _upstream(process, step, list(earlier))])
+    return task.as_teardown(on_failure_fail_dagrun=True) if step.is_final else task
 
 
 def _whole_process_task(process: Process, name: str, arguments: dict[str, Any]) -> Any:
@@ -123,8 +127,12 @@ def _group_at(path: str, groups: dict[str, TaskGroup]) -> TaskGroup:
     return groups[path]
 
 
-def _mapped_tasks(step: MappedStep, name: str, arguments: dict[str, Any]) -> tuple[Any, Any]:
-    plan = PlanBatchesOperator(task_id=name + PLAN_SUFFIX, **arguments)
+def _mapped_task(
+    process: Process, step: MappedStep, name: str, arguments: dict[str, Any], plan: Any
+) -> Any:
+    if step is not process.planned_by(step.planned_by)[0]:  # whose batches that task returns
+        planner, plan = plan, PlanBatchesOperator(task_id=name + PLAN_SUFFIX, **arguments)
+        plan.set_upstream(planner)  # beside the earlier steps, so it adds nothing to a run's time
     batches = StepOperator.partial(
         task_id=name,
         max_active_tis_per_dagrun=step.max_parallel,
@@ -132,7 +140,7 @@ def _mapped_tasks(step: MappedStep, name: str, arguments: dict[str, Any]) -> tup
         **arguments | _retries(step),
     ).expand_kwargs(PlannedBatches(plan))
     allow_test_without_map_index(batches.task_id)
-    return plan, batches
+    return batches
 
 
 def _upstream(process: Process, step: Step, earlier: list[str]) -> list[str]:

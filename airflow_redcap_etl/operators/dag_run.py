@@ -14,6 +14,8 @@ from airflow_redcap_etl.core.tree import chosen_steps
 from airflow_redcap_etl.hooks.dag_runs import TaskStates, task_states
 
 RUN_ID_KEY = "etl_run_id"
+RESULT_KEY = "etl_result"  # of a step that plans batches, since its task must return only those
+FINAL_RESULT = "final_result"  # in the result of a step whose task has done the rest of the run
 _MAX_RUN_ID_LENGTH = 250
 
 
@@ -40,7 +42,8 @@ class OtherSteps(Mapping[str, Result]):
         self._context, self._process, self.prefix = context, process, prefix
         self._ti = context["ti"]
         # ``tasks test`` may borrow a real run, whose work is none of its business.
-        others = [] if is_task_test() else [each for each in process.steps if each is not step]
+        others = [] if is_task_test() else [s for s in process.steps if s is not step]
+        others = [each for each in others if not each.shares_task]
         self._unmapped: dict[str, str] = {}  # task ids by step id
         self._mapped: dict[str, str] = {}
         for each in others:
@@ -48,11 +51,13 @@ class OtherSteps(Mapping[str, Result]):
             tasks[each.id] = prefix + task_name(each.id)
         before = process.steps[: process.steps.index(step)]
         self._earlier = [each.id for each in before if each.id in self._unmapped]
+        self._planners = {each.planned_by for each in process.steps if isinstance(each, MappedStep)}
 
     def __getitem__(self, step_id: str) -> Result:
         result: Result | None = None
         if step_id in self._earlier:
-            result = self._ti.xcom_pull(self._unmapped[step_id])
+            key = RESULT_KEY if step_id in self._planners else "return_value"
+            result = self._ti.xcom_pull(self._unmapped[step_id], key=key)
         if result is None:
             raise KeyError(step_id)
         return result
@@ -71,6 +76,12 @@ class OtherSteps(Mapping[str, Result]):
         """Return how many of the steps that the run is meant to do have skipped tasks."""
         skipped = {step_id for step_id, state in self._step_states if state == "skipped"}
         return len(skipped & chosen_steps(self._process, only))
+
+    def result_of_early_end(self) -> Result | None:
+        """Return the final step's result, if an earlier task has had no work but to end the run."""
+        planners = self._planners if "skipped" in self.states() else ()
+        results = (self.get(each, {}) for each in planners if self.state_of(each) == "success")
+        return next((result[FINAL_RESULT] for result in results if FINAL_RESULT in result), None)
 
     def note_skipped_count(self, only: tuple[str, ...]) -> None:
         """Let the final task of a cleared run tell if the run is marked again after this task."""

@@ -26,7 +26,7 @@ from airflow_redcap_etl.hooks.dag_runs import FINISHED
 from airflow_redcap_etl.operators.dag_run import OtherSteps
 from airflow_redcap_etl.operators.form import is_dry_run
 from airflow_redcap_etl.operators.handover import failure_cause, gather_dry_counts
-from airflow_redcap_etl.operators.takeover import EarlierTry, take_over
+from airflow_redcap_etl.operators.takeover import EarlierTry, run_steps_left
 from airflow_redcap_etl.runner import OnLog, open_run, warn_if_nothing_selected
 
 REPORT_KEY = "report"
@@ -45,6 +45,8 @@ def require_others_ended(process: Process, others: OtherSteps, context: Context)
 def run_final_step(
     process: Process, step: Step, run: Run, context: Context, others: OtherSteps
 ) -> Result:
+    if (ended := others.result_of_early_end()) is not None:
+        return end_and_report(process, run, context, lambda: ended)
     earlier, skipped = EarlierTry(context, others), others.count_skipped(run.options.only)
     has_failures = bool(others.states() - {"success", "skipped"})
     run = replace(run, failed=has_failures or bool(skipped and not earlier.has_reported(skipped)))
@@ -100,7 +102,8 @@ def _end_run(process: Process, step: Step, run: Run, earlier: EarlierTry, skippe
                 step.run(replace(run, failed=True))  # once it has ended, it can start over
                 raise
     earlier.save(skipped, has_taken_over=True)
-    return take_over(process, run)
+    run.log(Message("This task runs the steps that are left, as Airflow will not."))
+    return run_steps_left(process, run)
 
 
 def report_refusal(

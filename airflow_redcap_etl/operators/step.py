@@ -33,17 +33,23 @@ from airflow_redcap_etl.core.errors import (
     suggestion,
 )
 from airflow_redcap_etl.core.interpreter import tune_for_loading
-from airflow_redcap_etl.core.process import MappedStep, Process, Step
+from airflow_redcap_etl.core.process import NOTHING_TO_FETCH, MappedStep, Process, Step
 from airflow_redcap_etl.core.run import Message, Resources, Result, Run, RunOptions, utc_now
 from airflow_redcap_etl.core.tree import chosen_steps
 from airflow_redcap_etl.hooks.connections import AirflowConnections
-from airflow_redcap_etl.operators.dag_run import OtherSteps, task_name, upstream_results
+from airflow_redcap_etl.operators.dag_run import (
+    FINAL_RESULT,
+    RESULT_KEY,
+    OtherSteps,
+    task_name,
+    upstream_results,
+)
 from airflow_redcap_etl.operators.ending import report_refusal, require_others_ended, run_final_step
 from airflow_redcap_etl.operators.form import run_options
 from airflow_redcap_etl.operators.handover import leave_cause, leave_dry_counts
 from airflow_redcap_etl.operators.lineage import lineage_of
 from airflow_redcap_etl.operators.stopping import TimedOutError, stoppable
-from airflow_redcap_etl.operators.takeover import LEFT_TO_FINAL_TASK
+from airflow_redcap_etl.operators.takeover import LEFT_TO_FINAL_TASK, run_steps_left
 from airflow_redcap_etl.operators.task_test import ALL_BATCHES, is_bystander
 from airflow_redcap_etl.runner import OptionError, open_run, timeout_text
 
@@ -132,12 +138,17 @@ class StepOperator(BaseOperator):
                 self._has_ended_load = not options.dry_run
             else:
                 others.note_skipped_count(options.only)
-                result = _run_unless_starting_over(step, run)
+                # In a DAG of the user's, their own tasks would be skipped along with ours.
+                is_own_dag = context["ti"].dag_id == process.id and not prefix
+                result = _run_steps_of_task(process, step, run, may_end_run=is_own_dag)
                 if options.dry_run:
                     leave_dry_counts(context, run)
         for key in result.keys() & _OWN_XCOM_KEYS:
             if result[key] is not None:  # Airflow refuses a null, and gives one for a missing key
                 context["ti"].xcom_push(key, result[key])
+        if mapped := process.planned_by(step.id):
+            context["ti"].xcom_push(RESULT_KEY, result)
+            return _batches_of(process, mapped[0], result, options)
         return result
 
     @contextmanager
@@ -206,14 +217,19 @@ class StepOperator(BaseOperator):
             self.log.info("Done %d of %d.", done, total)
 
 
-def _run_unless_starting_over(step: Step, run: Run) -> Result:
+def _run_steps_of_task(process: Process, step: Step, run: Run, may_end_run: bool) -> Result:
     try:
-        return step.run(run)
+        results = [each.run(run) for each in process.steps_in_task(step)]
     except SupersededError as error:
         if not error.can_start_over:
             raise
-    run.log(Message("A later run has come between, so the final task starts this run over."))
-    return LEFT_TO_FINAL_TASK
+        run.log(Message("A later run has come between, so the final task starts this run over."))
+        return LEFT_TO_FINAL_TASK
+    result = {key: value for each in results for key, value in each.items()}
+    if may_end_run and result.get(NOTHING_TO_FETCH) and not run.options.dry_run:
+        run.log(Message("There is nothing to fetch, so this task ends the run."))
+        return result | {FINAL_RESULT: run_steps_left(process, run)}
+    return result
 
 
 def _require_ready(process: Process, step: Step, others: OtherSteps, options: RunOptions) -> None:
@@ -229,8 +245,23 @@ def _require_ready(process: Process, step: Step, others: OtherSteps, options: Ru
             raise AirflowFailException(f"This step was not run, as '{needed}' did not succeed.")
 
 
+def _batches_of(
+    process: Process, step: MappedStep, planned: Result, options: RunOptions
+) -> list[dict[str, Any]]:
+    """Return the arguments of the step's tasks. With none, Airflow skips all but the final task."""
+    if FINAL_RESULT in planned:
+        return []
+    if options.dry_run or step.id not in chosen_steps(process, options.only):
+        return [ALL_BATCHES]
+    batches = [0] if planned == LEFT_TO_FINAL_TASK else step.batches(planned)
+    return [
+        {"batch": batch, "batch_label": f"batch {number} of {len(batches)}"}
+        for number, batch in enumerate(batches, start=1)
+    ]
+
+
 class PlanBatchesOperator(StepOperator):
-    """Lists a mapped step's batches.
+    """Lists the batches of a step whose planning task returns those of another step.
 
     Airflow maps only over a task's whole return value, and one step may plan several others.
     """
@@ -240,17 +271,10 @@ class PlanBatchesOperator(StepOperator):
         prefix = self.task_id.removesuffix(task_name(step.id) + PLAN_SUFFIX)
         others, options = OtherSteps(context, process, step, prefix), run_options(process, context)
         _require_ready(process, step, others, options)
-        if options.dry_run:
-            return [ALL_BATCHES]
-        planned = others.get(step.planned_by)
+        planned = {} if options.dry_run else others.get(step.planned_by)
         if planned is None:
             raise EtlError(
                 f"'{step.planned_by}' has left no plan for '{step.id}'.",
                 "Clear that task and those downstream of it.",
             )
-        batches = [0] if planned == LEFT_TO_FINAL_TASK else step.batches(planned)
-        self.log.info("Batches: %d, at most %d at a time.", len(batches), step.max_parallel)
-        return [
-            {"batch": batch, "batch_label": f"batch {number} of {len(batches)}"}
-            for number, batch in enumerate(batches, start=1)
-        ]
+        return _batches_of(process, step, planned, options)

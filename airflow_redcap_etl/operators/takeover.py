@@ -14,7 +14,7 @@ from airflow.sdk import Context
 
 from airflow_redcap_etl.core.errors import EtlError, TransientError
 from airflow_redcap_etl.core.process import Process
-from airflow_redcap_etl.core.run import Message, Result, Run
+from airflow_redcap_etl.core.run import Result, Run
 from airflow_redcap_etl.operators.dag_run import OtherSteps
 from airflow_redcap_etl.runner import run_steps
 
@@ -79,9 +79,8 @@ class EarlierTry:
             self._store.delete(self._key)
 
 
-def take_over(process: Process, run: Run) -> Result:
+def run_steps_left(process: Process, run: Run) -> Result:
     """Run the process as ``--resume`` would, and return the final step's result."""
-    run.log(Message("This task runs the steps that are left, as Airflow will not."))
     return run_all_steps(process, replace(run, options=replace(run.options, resume=True)))
 
 

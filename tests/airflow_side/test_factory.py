@@ -37,14 +37,21 @@ def test_steps_become_tasks_in_nested_groups(load):
 
     assert {task.task_id: task.upstream_task_ids for task in dag.tasks} == {
         "start": set(),
-        "a.load_plan": {"start"},
-        "a.load": {"a.load_plan"},
+        "a.load": {"start"},
         "x.y.sql": {"a.load"},
         "finish": {"start", "a.load", "x.y.sql"},
     }
     assert set(dag.task_group_dict) == {"a", "x", "x.y"}
     assert [task.task_id for task in dag.tasks if task.is_teardown] == ["finish"]
     assert list(dag.params) == ["full", "from", "to", "records"]
+
+
+def test_a_second_step_with_batches_lists_them_while_the_first_works(load):
+    steps = ("start start", "load a.load start", "load b.load a.load", "finish finish b.load")
+    dag = load("study", steps=steps)["study"]
+
+    assert dag.get_task("b.load_plan").upstream_task_ids == {"start"}
+    assert dag.get_task("b.load").upstream_task_ids == {"start", "a.load", "b.load_plan"}
 
 
 def test_step_ids_that_airflow_would_refuse_are_respelled(load):
@@ -66,7 +73,7 @@ def test_settings_reach_the_dag_and_win_over_default_args(load):
         (task.owner, task.pool, task.queue, task.execution_timeout, task.priority_weight)
         for task in dag.tasks
     } == {("registry", "redcap", "etl", timedelta(hours=2), 7)}
-    assert [task.retries for task in dag.tasks] == [4, 4, 4, 0, 4]
+    assert [task.retries for task in dag.tasks] == [4, 4, 0, 4]
 
 
 @pytest.mark.parametrize(
@@ -76,7 +83,7 @@ def test_settings_reach_the_dag_and_win_over_default_args(load):
 def test_default_args_win_only_over_our_defaults(load, given, default_args, retries):
     dag = load("study", settings=f"defaults: {{{given}}}", default_args=default_args)["study"]
 
-    assert [task.retries for task in dag.tasks] == [retries, retries, retries, 0, retries]
+    assert [task.retries for task in dag.tasks] == [retries, retries, 0, retries]
 
 
 def test_a_task_builds_only_its_own_dag(load, monkeypatch):

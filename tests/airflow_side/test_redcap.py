@@ -95,7 +95,7 @@ def test_a_workflow_gives_the_same_tables_however_it_is_run(
     outputs = {name: airflow.test_task("flow_scheduled", name) for name in task_ids}
     one_batch = airflow.test_task("flow_scheduled", "a.load", "--map-index", "2")
     assert {name: scheduled.table(name) for name in scheduled.tables()} == before
-    assert len(outputs) == 11
+    assert len(outputs) == 9
     assert "DROP TABLE IF EXISTS total" in outputs["pre_sql"]
     assert "table 'a_visit': 12" in outputs["a.load"]
     assert "table 'a_visit': 4" in one_batch
@@ -144,6 +144,30 @@ def test_clearing_a_failed_batch_resumes_the_run(airflow, redcap, mariadb, sqlit
     assert records_asked(redcap) == ["PATIENT-1", "PATIENT-2"]
     assert (len(mariadb.table("visit")), len(sqlite.table("lab"))) == (6, 2)
     assert [row["outcome"] for row in mariadb.table("_etl_runs")] == ["success"]
+
+
+def test_a_run_with_nothing_to_fetch_ends_early(airflow, redcap, new_database, tmp_path):
+    visits, live = study(redcap, "visit", 30), new_database("postgresql")
+    settings = {"incremental": True, "redcap_timezone": "UTC"}
+    run_in_process(write_task(tmp_path / "quiet.ini", visits, live, settings=settings))
+    visits.delete_record("PATIENT-0")
+    airflow.deploy(tmp_path, "quiet")
+
+    run = airflow.trigger("quiet")
+
+    assert run.wait() == "success", run.logs()
+    skipped = {name for name, state in run.states().items() if state != "success"}
+    assert skipped == {"quiet.load", "create_keys"}
+    assert len(live.table("visit")) == 2 * 29
+    [event] = airflow.asset_events("quiet")
+    assert event["cutoff"] == run.xcom("start", "new_cutoff")
+    ends = "SELECT count(*) FROM etl_event_log WHERE message = 'Processing complete.'"
+    assert live.rows(ends) == [(2,)]
+
+    run.clear("merge_schema", downstream=True)
+
+    assert run.wait() == "success", run.logs()
+    assert [row["outcome"] for row in live.table("_etl_runs")] == ["success"] * 2
 
 
 def test_backfill_runs_and_a_scheduled_one_take_turns(airflow, redcap, new_database, tmp_path):

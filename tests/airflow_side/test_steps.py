@@ -55,8 +55,9 @@ def test_batches_run_in_parallel_up_to_their_limit_with_the_forms_options(airflo
         "start": "2026-03-01 00:00:00+00:00",
         "records": ["7", "A 1"],
     }
-    assert finish["results"] == {"start": run.xcom("start"), "publish": {"did": "publish"}}
-    assert run.xcom("start", "new_cutoff") == run.xcom("start")["new_cutoff"]
+    planned = run.xcom("start", "etl_result")
+    assert finish["results"] == {"start": planned, "publish": {"did": "publish"}}
+    assert run.xcom("start", "new_cutoff") == planned["new_cutoff"]
     assert "publish is 100% quiet" in run.logs("publish")
 
 

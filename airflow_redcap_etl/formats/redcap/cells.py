@@ -179,7 +179,7 @@ class Reader:
 
     def _cells(self, rows: Iterable[tuple[_Shape, Any]], separator: str) -> Cells:
         records: dict[str, list[int]] = {}
-        lines, shapes, numbers = [], [], dict[_Shape, int]()
+        lines, shapes, numbers = list[bytes](), [], dict[_Shape, int]()
         for shape, row in rows:
             if row.c0 in ("", None):
                 raise ValueError("A row of the reply has no record id.")

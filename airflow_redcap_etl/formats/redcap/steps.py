@@ -97,6 +97,7 @@ class Publish(RedcapStep):
     """Makes all of a database's tables visible at once."""
 
     kind = "publish"
+    shares_task = True
 
     def perform(self, context: "Context") -> Result:
         from airflow_redcap_etl.formats.redcap.load.publishing import publish

@@ -70,6 +70,7 @@ class SourcePlan(Struct, frozen=True, kw_only=True):
     schema: TaskSchema
     exported: tuple[str, ...]
     records_per_page: int
+    records: int
     batches: int
     answers: Answers | None
 

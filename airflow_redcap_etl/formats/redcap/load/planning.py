@@ -128,6 +128,7 @@ class Planner:
                 exported=exported,
                 answers=answers[name],
                 records_per_page=size,
+                records=sum(map(len, selections[name].batches)),
                 batches=len(selections[name].batches),
             )
         return Plan(

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from airflow_redcap_etl.core.process import NOTHING_TO_FETCH
 from airflow_redcap_etl.core.run import Result
 from airflow_redcap_etl.engine.transaction import Transaction
 from airflow_redcap_etl.formats.redcap.load import changes, keys, observations
@@ -23,7 +24,12 @@ from airflow_redcap_etl.formats.redcap.load.staged_load import StagedLoad
 def prepare(context: Context) -> Result:
     plans = [load_of(context, database).plan for database in loaded_databases(context)]
     steps = context.job.load_steps
+    has_work = any(task.post_sql for task in context.job.tasks) or any(
+        plan.replaces_all or any(source.records for source in plan.sources.values())
+        for plan in plans
+    )
     return {
+        NOTHING_TO_FETCH: not has_work,
         "mode": ", ".join(dict.fromkeys(plan.mode for plan in plans)),
         "batches": {steps[name]: s.batches for plan in plans for name, s in plan.sources.items()},
     }
