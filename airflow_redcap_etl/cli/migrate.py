@@ -20,11 +20,11 @@ from airflow_redcap_etl.cli.common import (
 from airflow_redcap_etl.cli.output import complain, say
 from airflow_redcap_etl.core.connections import AIRFLOW_SCHEME, Address, RedcapEndpoint
 from airflow_redcap_etl.core.description import InlineSecret
+from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.core.process import Process
 from airflow_redcap_etl.core.urls import local_path
 from airflow_redcap_etl.files import open_private
 from airflow_redcap_etl.formats.redcap.settings import ProjectSettings
-from airflow_redcap_etl.runner import OptionError
 
 
 def init(
@@ -85,7 +85,7 @@ def secrets(
     from airflow_redcap_etl.cli.connections import as_connection
 
     if output and output.exists():
-        raise OptionError(f"{output} exists already.", "Delete it, or name another file.")
+        raise EtlError(f"{output} exists already.", "Delete it, or name another file.")
     catalog = load_all(path, assignments)
     connections: dict[str, dict[str, Any]] = {}
     entries: dict[Path, dict[str, Any]] = {}

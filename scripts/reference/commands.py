@@ -1,6 +1,7 @@
 """The page on commands, from the help that ``redcap-etl`` prints."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import fields
 from importlib import import_module
@@ -25,25 +26,36 @@ INTRODUCTION = f"""
 | {DONE} | The command is done. It may have printed warnings |
 | {WRONG_USAGE} | The command line is wrong, and nothing was run |
 | {FAILED} | Something failed, `check` found an error, or `verify` or `compare` found a difference |
+
+Many commands share these arguments. All but `init` and `demo` take any [setting](settings.md) by
+`--set`.
 """
 # What would be read as Markdown, and what a reader would type.
 _CODE = re.compile(
     r"(?<![\w-])--[a-z-]+|\w+://[^\s,]*[^\s,.]|[\w.]+=\w+|\b\w+(?:_\w+)+\b|redcap-etl\.yaml"
 )
 _HEADINGS = ("Argument or option", "Meaning")
-_SET = "--set"
+_COMMON = 4  # an argument or option of so many commands is described once
 
 
 def page() -> str:
     commands = dict(_commands(typer.main.get_command(app)))
-    helps = {name: _paragraphs(name, command) for name, command in commands.items()}
-    index = ((f"[`{name}`](#{name.replace(' ', '-')})", text[0]) for name, text in helps.items())
-    blocks = [INTRODUCTION, table(("Command", "What it does"), index), *_about_set(commands)]
+    rows = {
+        name: [_row(name, each) for each in sorted(command.params, key=_is_option)]
+        for name, command in commands.items()
+    }
+    uses = Counter(row for each in rows.values() for row in each)
+    common = [row for row, count in uses.items() if count >= _COMMON]
+    blocks = [INTRODUCTION, table(_HEADINGS, common)]
     for name, command in commands.items():
-        parameters = sorted(command.params, key=_is_option)
-        rows = [_row(name, each) for each in parameters if _SET not in each.opts]
-        blocks += [f"## {name}", f"`{_usage(name, parameters)}`"]
-        blocks += [*helps[name], table(_HEADINGS, rows)]
+        own = [row for row in rows[name] if row not in common]
+        as_run = [row for row in own if name != "run" and row in rows.get("run", ())]
+        blocks += [f"## {name}", f"`{_usage(name, sorted(command.params, key=_is_option))}`"]
+        blocks += [" ".join(_paragraphs(name, command))]
+        if own := [row for row in own if row not in as_run]:
+            blocks += [table(_HEADINGS, own)]
+        if as_run:
+            blocks += [f"It also takes {', '.join(row[0] for row in as_run)}, as `run` does."]
         if name == "run":
             blocks += ["A format refuses any option that it cannot honour.", _options_by_format()]
     return document(blocks)
@@ -55,15 +67,6 @@ def _commands(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from _commands(command, f"{prefix}{name} ")
         else:
             yield prefix + name, command
-
-
-def _about_set(commands: dict[str, Any]) -> Iterator[str]:
-    """Describe once the option that nearly every command has."""
-    found = {n: each for n, c in commands.items() for each in c.params if _SET in each.opts}
-    if found:
-        others = " and ".join(f"`{name}`" for name in commands if name not in found)
-        yield f"Every command but {others} takes any [setting](settings.md) by this option."
-        yield table(_HEADINGS, [_row(*found.popitem())])
 
 
 def _paragraphs(name: str, command: Any) -> list[str]:
@@ -98,7 +101,7 @@ def _row(command: str, parameter: Any) -> tuple[str, str]:
     if parameter.default and parameter.show_default:
         text += f" The default is `{parameter.default}`."
     if parameter.multiple:
-        text += " It may be given more than once."
+        text += " It may be repeated."
     return f"`{_spelling(parameter)}`", text
 
 

@@ -17,27 +17,14 @@ from scripts.reference.markdown import document, sentences, table
 INTRODUCTION = """
 # Settings
 
-Settings go in a file named `redcap-etl.yaml`, beside your configs or in a folder above them.
-
-```yaml
-defaults: {timezone: America/Chicago, retries: 3}
-processes:
-  "studies/*.ini": {schedule: "0 2 * * *", incremental: true}
-projects:
-  heart: {redcap: "airflow://heart", to: "airflow://warehouse"}
-```
-
-A process takes `defaults` first, then each entry that matches it, and then `--set KEY=VALUE` from
-the command line. The last value wins, except that maps are merged key by key. A dot in a name below
-means that the setting is nested: `files.to` is written `files: {to: uploads}`, or
-`--set files.to=uploads`.
+These go in [the settings file](settings-file.md), or after `--set`. A dot means that a setting is
+nested: `files.to` is written `files: {to: uploads}`, or `--set files.to=uploads`.
 
 ## Kinds of value
 
 | Kind | Written as |
 |---|---|
 | flag | `true`, `yes`, `on` or `1`; `false`, `no`, `off` or `0` |
-| number | A whole number, such as `4` |
 | length of time | `90s`, `30m`, `26h`, `7d`, `2w`, `7 days` or `1h 30m`. The unit is required |
 | time | `2026-01-31`, `2026-01-31T14:00` or `2026-01-31T14:00-06:00` |
 | time zone | An IANA name, such as `America/Chicago` |
@@ -55,7 +42,7 @@ TITLES = {
     "avni": "Avni",
     "radar": "RADAR-base",
 }
-_KINDS = {bool: "flag", int: "number", timedelta: "length of time", datetime: "time", dict: "map"}
+_KINDS = {bool: "flag", int: "integer", timedelta: "length of time", datetime: "time", dict: "map"}
 _UNITS = {"d": timedelta(days=1), "h": timedelta(hours=1), "m": timedelta(minutes=1)}
 
 
