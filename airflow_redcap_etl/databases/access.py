@@ -1,4 +1,7 @@
-"""The half of an adapter that deals in rows, and in tables that are not ours."""
+"""The half of an adapter that deals in rows, and in tables that are not ours.
+
+Steps that only ask the catalog are spared Polars, which is imported where rows are moved.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -6,13 +9,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from operator import itemgetter, length_hint
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
-import polars as pl
 import sqlalchemy as sa
 
 from airflow_redcap_etl.databases.dialect import Dialect
 from airflow_redcap_etl.databases.schema import DataType, Field, TableName
+
+if TYPE_CHECKING:
+    import polars as pl
 
 FRAME_BYTES = 8 << 20  # of values in one frame, so that memory stays flat however long rows are
 FRAME_CELLS = 1_000_000
@@ -25,7 +30,7 @@ Rights = Literal["none", "read", "write"]
 
 class Result(NamedTuple):
     fields: Sequence[Field]
-    frames: Iterator[pl.DataFrame]  # whatever their columns' names
+    frames: "Iterator[pl.DataFrame]"  # whatever their columns' names
 
 
 class KeyColumn(NamedTuple):
@@ -100,19 +105,23 @@ class Access(ABC):
     def read(self, connection: sa.Connection, sql: str) -> AbstractContextManager[Result]: ...
 
     @abstractmethod
-    def write(self, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame) -> None:
+    def write(
+        self, connection: sa.Connection, table: str | TableName, frame: "pl.DataFrame"
+    ) -> None:
         """Append rows by the fastest exact route, within the connection's transaction."""
 
-    def prepare_write(self, table: str | TableName, frame: pl.DataFrame) -> Write:
+    def prepare_write(self, table: str | TableName, frame: "pl.DataFrame") -> Write:
         """Do the part of ``write`` that needs no connection, so that another thread can."""
         return lambda connection: self.write(connection, table, frame)
 
-    def write_blobs(self, connection: sa.Connection, table: sa.Table, frame: pl.DataFrame) -> None:
+    def write_blobs(
+        self, connection: sa.Connection, table: sa.Table, frame: "pl.DataFrame"
+    ) -> None:
         """Append rows to one of our own tables that has only bytes, text and small integers."""
         self.write(connection, table.name, frame)
 
     def prepare_append(
-        self, table: TableName, fields: Sequence[Field], frame: pl.DataFrame
+        self, table: TableName, fields: Sequence[Field], frame: "pl.DataFrame"
     ) -> Write:
         """Prepare the write of a frame that has been coerced to these fields."""
         return self.prepare_write(table, frame)
@@ -175,8 +184,10 @@ class Access(ABC):
         self.db.drop_tables(connection, [table])
 
 
-def dtype_of(type_: DataType) -> pl.DataType:
+def dtype_of(type_: DataType) -> "pl.DataType":
     """What Polars cannot hold exactly, such as 65 digits or a zero date, stays text."""
+    import polars as pl
+
     if type_.kind in ("integer", "bits"):
         is_huge = type_.kind == "bits" or int(type_.high or 0) >= 2**63
         return pl.UInt64() if is_huge else pl.Int64()
@@ -223,7 +234,7 @@ def capped(fetch: Fetch, places: list[int], unmeasured: int = ROWS_UNMEASURED) -
     return fetch_capped
 
 
-def fetched(fetch: Callable[[int], pl.DataFrame | None], width: int) -> Iterator[pl.DataFrame]:
+def fetched(fetch: "Callable[[int], pl.DataFrame | None]", width: int) -> "Iterator[pl.DataFrame]":
     """Yield a cursor's frames, whose height grows from a few rows to what their size allows."""
     height = 64
     while (frame := fetch(height)) is not None:

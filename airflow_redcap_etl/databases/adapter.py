@@ -1,7 +1,7 @@
 """What every database adapter offers. Each adapter opens with its facts."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -58,7 +58,7 @@ class Adapter(Dialect):
         "date": "DATE",
         "datetime": "DATETIME",
     }
-    access_class: ClassVar[str]  # imported on use, as it needs Polars
+    access_class: ClassVar[str]  # it builds on the adapter
     capabilities: ClassVar[Capabilities]
     key_nullability: ClassVar[str] = " NOT NULL"  # as REDCap-ETL declares a key, constraint or not
     staging_class: ClassVar[str] = f"{__package__}.staging:Staging"  # it builds on the adapter
@@ -145,11 +145,16 @@ class Adapter(Dialect):
 
     def relations(self, connection: sa.Connection, schema: str = "") -> dict[str, str]:
         """Return "table" or "view" for each normalised name in a schema."""
-        inspector = sa.inspect(connection)
-        views = {self.normalise(name): "view" for name in inspector.get_view_names(schema or None)}
-        return {
-            self.normalise(name): "table" for name in inspector.get_table_names(schema or None)
-        } | views
+        found = self._relations(connection, schema)
+        return {self.normalise(name): "view" if is_view else "table" for name, is_view in found}
+
+    @abstractmethod
+    def _relations(self, connection: sa.Connection, schema: str) -> Iterable[Sequence[Any]]:
+        """Return the name of each table and view, and whether it is a view."""
+
+    def has_table(self, connection: sa.Connection, name: str) -> bool:
+        """Say whether SQL finds a table or view by this name alone."""
+        return sa.inspect(connection).has_table(name)
 
     def published(self, connection: sa.Connection, schema: str = "") -> dict[str, str]:
         """Return the relations that users read, which for a folder are its files."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -24,12 +25,17 @@ STALL_SECONDS = 45  # of silence, after which the server takes back a client's l
 PING_SECONDS = 5
 HANG_UP_SECONDS = 5  # after a statement was cancelled in vain
 # Each branch that works side by side needs connections, so only the idle ones are limited.
-POOL: dict[str, Any] = {"pool_pre_ping": True, "pool_size": 5, "max_overflow": -1}
+POOL: dict[str, Any] = {"pool_size": 5, "max_overflow": -1, "pool_use_lifo": True}
+FRESH_SECONDS = 1  # for which an idle connection is trusted without a ping
 
 
 def before_any_text(quoted_sql: str, marks: str = "'") -> str:
     """A syntax error quotes the SQL around it. From a string or comment on, that may be a value."""
     return re.sub(rf"(?s)(?:[{marks}]|--|/\*).*", "...", quoted_sql)
+
+
+def _note_use(driver: Any, record: sa.pool.ConnectionPoolEntry) -> None:
+    record.info["last used"] = time.monotonic()
 
 
 class Connector(ABC):
@@ -50,6 +56,9 @@ class Connector(ABC):
         # The driver's connections that blocks hold, each with the time of its first cancellation.
         self._in_use: dict[Any, float | None] = {}
         self.engine = self._with_listeners(self._create_engine())
+        sa.event.listen(self.engine, "connect", _note_use)
+        sa.event.listen(self.engine, "checkin", _note_use)
+        sa.event.listen(self.engine, "checkout", self._require_alive)
 
     def __str__(self) -> str:
         return self.label
@@ -79,6 +88,23 @@ class Connector(ABC):
         sa.event.listen(engine, "handle_error", sign)
         sa.event.listen(engine, "commit", before_commit)
         return engine
+
+    def _require_alive(self, driver: Any, record: sa.pool.ConnectionPoolEntry, _: object) -> None:
+        """Have the pool replace a connection that has been lost while it was idle."""
+        if not self._is_alive(driver, time.monotonic() - record.info["last used"]):
+            raise sa.exc.DisconnectionError
+
+    def _is_alive(self, driver: Any, idle_seconds: float) -> bool:
+        # A server that has ended the session has said so, which spares most blocks a round trip.
+        with suppress(Exception):  # not every driver has a socket to show
+            heard = select.poll()
+            heard.register(self._socket_number(driver), select.POLLIN)
+            if idle_seconds < FRESH_SECONDS and not heard.poll(0):
+                return True
+        try:
+            return self.engine.dialect.do_ping(driver)
+        except self.engine.dialect.loaded_dbapi.Error:
+            return False
 
     def _before_commit(self, connection: sa.Connection) -> None:
         for require_held in getattr(self._thread, "locks", ()):

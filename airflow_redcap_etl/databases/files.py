@@ -233,6 +233,9 @@ class FileStaging(Staging):
             if self.is_spent(path.name, oldest):
                 shutil.rmtree(path)
 
+    def _names(self, connection: sa.Connection) -> Iterable[str]:
+        return [*super()._names(connection), *(p.name for p in self.root.glob(f"{self.prefix}*"))]
+
     def free_disk(self) -> None:
         for path in list(self.root.glob(f"{self.prefix}*")):
             if not (path / self.ready.name).exists():

@@ -198,8 +198,18 @@ class Staging:
         """Drop all the owner's unpublished staging, where that can be done without any write."""
 
     def is_spent(self, name: str, oldest: int) -> bool:
+        return oldest <= self._load_of(name) <= self.number
+
+    def loads(self, connection: sa.Connection) -> set[int]:
+        """Return the numbers of this load and the owner's earlier ones, if they have staging."""
+        return {self._load_of(name) for name in self._names(connection) if self.is_spent(name, 0)}
+
+    def _names(self, connection: sa.Connection) -> Iterable[str]:
+        return self.db.relations(connection, self.layout.schema)
+
+    def _load_of(self, name: str) -> int:
         match = re.match(rf"{self.prefix}(\d+)_", name)
-        return match is not None and oldest <= int(match[1]) <= self.number
+        return int(match[1]) if match else -1
 
 
 def open_staging(db: "Adapter", owner: str, number: int, salt: str, layout: Layout) -> Staging:

@@ -70,7 +70,7 @@ def start(
         recover_interrupted(leases)
         drop_staging(leases, keep_own=True)
         if not is_new:
-            check(_context(leases, run, StepKey(step_id)))
+            check(_context(leases, run, StepKey(step_id), leases.record))
     return run_step(job, run, step_id, begin, is_first=True)
 
 
@@ -210,7 +210,7 @@ def finish(
         if not all(records):
             raise NotBegunError
         leases.take(may_begin=False)
-        context = _context(leases, run, StepKey("finish"))
+        context = _context(leases, run, StepKey("finish"), records[0])
         if undone := _undone(context, steps):
             if run.options.only:  # a resumed run was narrowed to some of its steps
                 _end_as_failed(leases)

@@ -26,6 +26,9 @@ def recover_interrupted(leases: RunLeases) -> None:
         db, number = home.db, leases.held_in(home).lease.number
         if not open_staging(db, home.process, number, "", Layout()).switch_outlives_rollback:
             continue
+        with db.reading() as connection:  # no earlier run can announce one now
+            if not home.checkpoints(connection, SWITCHING).under("", Switch):
+                continue
         with db.exclusive() as connection:
             announced = home.checkpoints(connection, SWITCHING)
             for (name, _), switch in announced.under("", Switch).items():
@@ -44,12 +47,8 @@ def recover_interrupted(leases: RunLeases) -> None:
 def drop_staging(leases: RunLeases, *, keep_own: bool) -> None:
     """Drop earlier runs' staging in the run's homes, and perhaps its own."""
     for home in leases.homes:
-        staging = open_staging(
-            home.db, home.process, leases.held_in(home).lease.number, "", Layout()
-        )
-        if not keep_own:
-            _drop(staging, staging.number, staging.number)
-        drop_earlier_staging(staging)
+        number = leases.held_in(home).lease.number
+        drop_spent(open_staging(home.db, home.process, number, "", Layout()), keep_own=keep_own)
 
 
 def free_disk(leases: RunLeases) -> None:
@@ -58,12 +57,11 @@ def free_disk(leases: RunLeases) -> None:
         open_staging(home.db, home.process, 0, "", Layout()).free_disk()
 
 
-def drop_earlier_staging(staging: Staging) -> None:
-    _drop(staging, 0, staging.number - 1)
-
-
-def _drop(staging: Staging, oldest: int, newest: int) -> None:
-    """What a stalled run still holds is left for later."""
+def drop_spent(staging: Staging, *, keep_own: bool) -> None:
+    """Drop the staging of each load up to this one. What a stalled run holds is left for later."""
     db = staging.db
-    with suppress(BusyError), db.transaction() as connection, db.lock_timeout(connection):
-        open_staging(db, staging.owner, newest, "", staging.layout).drop(connection, oldest)
+    with db.reading() as connection:
+        numbers = staging.loads(connection) - ({staging.number} if keep_own else set())
+    for number in numbers:
+        with suppress(BusyError), db.transaction() as connection, db.lock_timeout(connection):
+            open_staging(db, staging.owner, number, "", staging.layout).drop(connection, number)

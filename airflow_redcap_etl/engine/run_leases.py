@@ -81,7 +81,7 @@ class RunLeases:
         with self._changing:
             if self.is_held:
                 return
-            if not may_begin:  # before any wait, which a run that cannot go on is spared
+            if self.job.locks and not may_begin:  # a run that cannot go on need not wait for them
                 self._require_latest(self.homes[0])
             try:
                 for name, place in self.job.locks:
@@ -136,10 +136,10 @@ class RunLeases:
             return home in self._held and not self._held[home].lease.is_mine(stored)
         return False
 
-    def release(self, store: StateStore, connection: sa.Connection, number: int) -> bool:
-        """Free the lease in a home, and say whether it was still this run's."""
+    def release(self, store: StateStore, connection: sa.Connection, number: int) -> None:
+        """Free the lease in one database, if it is still this run's."""
         self._held.pop(store, None)
-        return Lease(store.db, store.process, number, self._holder).release(connection)
+        Lease(store.db, store.process, number, self._holder).release(connection)
 
     def release_all(self) -> None:
         with self._changing:
@@ -150,6 +150,8 @@ class RunLeases:
             for name, place in self.job.locks:  # which an earlier task may have taken
                 with suppress(EtlError):
                     lock = self._lock(store_at(self.job, self._run, place).db, name)
+                    if lock in self._locks:
+                        continue
                     # Look first, so that a run which has nothing to free waits for no writer.
                     with lock.db.reading() as connection:
                         if lock.is_mine(read_lease(lock.db, connection, name)):
@@ -159,6 +161,7 @@ class RunLeases:
     def _require_latest(self, home: StateStore) -> StoredRun:
         if (record := self.find(home)) is None:
             raise NotBegunError
+        home.install()  # the run may have begun under an older release
         with home.db.reading() as connection:
             stored = read_lease(home.db, connection, home.process)
         if stored is None or stored.number != record.run_number:
@@ -216,7 +219,8 @@ class RunLeases:
     def _take_lease(self, home: StateStore, may_begin: bool) -> None:
         if home in self._held:
             return
-        home.install()
+        if may_begin:
+            home.install()
         db, record = home.db, self.find(home) if may_begin else self._require_latest(home)
         own = Lease(db, home.process, record.run_number, self._holder) if record else None
         with self._in_turn(db, home.process, own) as (connection, stored):

@@ -60,7 +60,7 @@ class ScriptProgress(Unrecorded):
                 _require_unchanged(statements, (digests or [])[: stored.done])
                 _require_settled(statements, digests or [], stored)
                 self.done = stored.done
-                write = checkpoints.put
+                write = checkpoints.replace
             else:
                 write = checkpoints.add
             write(self._name, Position(self._attempt, self.done), POSITION)
@@ -81,7 +81,8 @@ class ScriptProgress(Unrecorded):
         stored = transaction.checkpoints.get(self._name, Position, POSITION, lock=True)
         if stored is None or stored.attempt != self._attempt:
             raise TransientError("Another worker of this run has taken over this script.")
-        transaction.checkpoints.put(self._name, Position(self._attempt, done, started), POSITION)
+        position = Position(self._attempt, done, started)
+        transaction.checkpoints.replace(self._name, position, POSITION)
         self.done, self.started = done, started
 
 

@@ -151,12 +151,13 @@ class Transaction(Snapshot):
             self._add_counts(Counts(new_rejects=count))
 
     def _add_counts(self, more: Counts) -> None:
-        step = self._step
-        counts = self.checkpoints.get(COUNTS + step.id, Counts, step.batch)
+        step, checkpoints = self._step, self.checkpoints
+        counts = checkpoints.get(COUNTS + step.id, Counts, step.batch)
+        write = checkpoints.add if counts is None else checkpoints.replace
         if counts is None or counts.repeat != step.repeat:
             counts = Counts(repeat=step.repeat)
         counts.add(more)
-        self.checkpoints.put(COUNTS + step.id, counts, step.batch)
+        write(COUNTS + step.id, counts, step.batch)
 
     @contextmanager
     def waiting(self) -> Iterator[threading.Lock]:

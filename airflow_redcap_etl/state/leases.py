@@ -8,6 +8,7 @@ import os
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
@@ -16,7 +17,7 @@ from airflow_redcap_etl.core.connections import DagRun, DagRunState
 from airflow_redcap_etl.core.run import Run
 from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.databases.staging import short_hash
-from airflow_redcap_etl.state.tables import LEASES
+from airflow_redcap_etl.state.tables import LEASES, matching
 
 LEASE_SECONDS = 50
 RENEWAL_SECONDS = 5
@@ -74,16 +75,31 @@ def _has_exited(holder: str) -> bool:
     return False
 
 
-def _now(db: Adapter) -> sa.ColumnElement[float]:
-    return sa.literal_column(f"({db.epoch_seconds})", sa.Double)
+class _Statements:
+    """The statements on leases, which go by the server's own clock."""
+
+    def __init__(self, epoch_seconds: str) -> None:
+        now = sa.literal_column(f"({epoch_seconds})", sa.Double)
+        expires, named = now + sa.bindparam("seconds"), matching(LEASES, "process")
+        columns = LEASES.c["run_number", "holder", "expires", "dag_run", "workers"]
+        self.read = sa.select(*columns, now).where(named)
+        self.lock = self.read.with_for_update()
+        self.add = LEASES.insert().values(expires=expires)
+        self.take = LEASES.update().where(named).values(expires=expires)
+        is_held = matching(LEASES, "process", "run_number", "holder") & (LEASES.c.expires > 0)
+        self.change = LEASES.update().where(is_held)
+        workers = LEASES.c.workers + sa.bindparam("more_workers")
+        self.renew = self.change.values(expires=expires, workers=workers)
+
+
+_statements = cache(_Statements)
 
 
 def read_lease(
     db: Adapter, connection: sa.Connection, name: str, *, lock: bool = False
 ) -> StoredLease | None:
-    columns = LEASES.c["run_number", "holder", "expires", "dag_run", "workers"]
-    query = sa.select(*columns, _now(db)).where(LEASES.c.process == name)
-    row = connection.execute(query.with_for_update() if lock else query).first()
+    sql = _statements(db.epoch_seconds)
+    row = connection.execute(sql.lock if lock else sql.read, {"its_process": name}).first()
     return StoredLease._make([*row[:-1], float(row[-1])]) if row else None
 
 
@@ -100,32 +116,32 @@ class Lease:
 
     def take(self, connection: sa.Connection, stored: StoredLease | None) -> None:
         """Become the holder, with one worker. The caller has seen that it is free to take."""
+        sql = _statements(self.db.epoch_seconds)
         values = {
             "run_number": self.number,
             "holder": self.holder.id,
             "dag_run": self.holder.dag_run,
-            "expires": _now(self.db) + LEASE_SECONDS,
+            "seconds": LEASE_SECONDS,
             "workers": 1,
         }
         if stored is None:
-            connection.execute(LEASES.insert().values(process=self.name, **values))
+            connection.execute(sql.add, {"process": self.name, **values})
         else:
-            connection.execute(LEASES.update().where(LEASES.c.process == self.name).values(values))
+            connection.execute(sql.take, {"its_process": self.name, **values})
 
     def renew(self, connection: sa.Connection, workers: int = 0) -> bool:
         """Say whether the lease is still ours. This locks it until the transaction ends."""
-        expires = _now(self.db) + LEASE_SECONDS
-        return self._update(connection, expires=expires, workers=LEASES.c.workers + workers)
+        update = _statements(self.db.epoch_seconds).renew
+        return self._update(connection, update, seconds=LEASE_SECONDS, more_workers=workers)
 
-    def release(self, connection: sa.Connection) -> bool:
+    def release(self, connection: sa.Connection) -> None:
         """Free the lease, after which the run's own stray tasks can commit nothing either."""
-        return self._update(connection, expires=0, workers=0)
+        self._update(connection, _statements(self.db.epoch_seconds).change, expires=0, workers=0)
 
-    def _update(self, connection: sa.Connection, **values: object) -> bool:
-        update = LEASES.update().where(
-            LEASES.c.process == self.name,
-            LEASES.c.run_number == self.number,
-            LEASES.c.holder == self.holder.id,
-            LEASES.c.expires > 0,
-        )
-        return bool(connection.execute(update.values(values)).rowcount)
+    def _update(self, connection: sa.Connection, update: sa.Update, **values: object) -> bool:
+        own = {
+            "its_process": self.name,
+            "its_run_number": self.number,
+            "its_holder": self.holder.id,
+        }
+        return bool(connection.execute(update, own | values).rowcount)

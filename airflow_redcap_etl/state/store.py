@@ -20,7 +20,7 @@ from airflow_redcap_etl.state.migrations import (
 from airflow_redcap_etl.state.ownership import Ownership
 from airflow_redcap_etl.state.rejects import Rejects
 from airflow_redcap_etl.state.runs import Runs
-from airflow_redcap_etl.state.tables import CHECKPOINTS, STATE
+from airflow_redcap_etl.state.tables import CHECKPOINTS, STATE, matching
 
 RUNS_SHOWN = 10
 T = TypeVar("T")
@@ -34,6 +34,10 @@ class State(NamedTuple):
 
     def details_as(self, kind: type[T]) -> T | None:
         return msgspec.json.decode(self.details, type=kind) if self.details else None
+
+
+_READ_STATE = sa.select(*STATE.c[State._fields]).where(matching(STATE, "process"))
+_SAVE_STATE = STATE.update().where(matching(STATE, "process"))
 
 
 class StateStore:
@@ -85,16 +89,15 @@ class StateStore:
         """Return this process's state, or that of the one named."""
         if not self.version(connection):
             return State()
-        query = sa.select(*(STATE.c[name] for name in State._fields))
-        row = connection.execute(query.where(STATE.c.process == (process or self.process))).first()
+        row = connection.execute(_READ_STATE, {"its_process": process or self.process}).first()
         return State(*row or ())
 
     def save_state(self, connection: sa.Connection, **values: Any) -> None:
-        mine = STATE.c.process == self.process
-        if connection.scalar(sa.select(STATE.c.process).where(mine)):
-            connection.execute(STATE.update().where(mine).values(values))
+        mine = {"its_process": self.process}
+        if connection.execute(_READ_STATE, mine).first():
+            connection.execute(_SAVE_STATE, mine | values)
         else:
-            connection.execute(STATE.insert().values(process=self.process, **values))
+            connection.execute(STATE.insert(), {"process": self.process, **values})
 
     def reset(self, connection: sa.Connection) -> None:
         """Forget the cutoff, the details and all unfinished work."""
@@ -126,7 +129,7 @@ class StateStore:
                 last_full_load=state.last_full_load,
                 last_success=ended,
                 fresh_as_of=min(ended, complete.new_cutoff) if complete and ended else None,
-                failure=runs.records(1, failed.run_number)[0] if failed else None,
+                failure=runs.records(1, run_number=failed.run_number)[0] if failed else None,
                 rows=state.table_rows or {},
                 rejects=self.rejects(connection).counts(),
                 runs=runs.records(RUNS_SHOWN),

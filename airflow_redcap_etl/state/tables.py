@@ -7,6 +7,14 @@ from airflow_redcap_etl.databases.column_types import ExactText, Json, LongText,
 METADATA = sa.MetaData()
 
 
+def matching(table: sa.FromClause, *columns: str) -> sa.ColumnElement[bool]:
+    """Return the condition that each column equals the parameter named ``its_<column>``.
+
+    The statements that every step sends are built once, as that costs more than sending them.
+    """
+    return sa.and_(*(table.c[name] == sa.bindparam(f"its_{name}") for name in columns))
+
+
 def _process(*, is_key: bool = True) -> sa.Column[str]:
     return sa.Column("process", ExactText(250), primary_key=is_key, nullable=False)
 

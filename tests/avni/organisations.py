@@ -4,7 +4,7 @@ import json
 
 import yaml
 
-from airflow_redcap_etl.formats.avni.config import FILE_NAME
+from airflow_redcap_etl.formats.avni.format import FILE_NAME
 
 WINDOW = "changed > :previousCutoffDateTime AND changed <= :newCutoffDateTime"
 

@@ -2,7 +2,7 @@ import shutil
 from pathlib import Path
 
 from airflow_redcap_etl.catalog import discover, load_process
-from airflow_redcap_etl.formats.avni.config import FILE_NAME
+from airflow_redcap_etl.formats.avni.format import FILE_NAME
 
 
 def test_the_config_file_stands_for_its_folder(tmp_path, monkeypatch):

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from airflow_redcap_etl.formats.avni.config import FILE_NAME, read_config
+from airflow_redcap_etl.formats.avni.config import read_config
+from airflow_redcap_etl.formats.avni.format import FILE_NAME
 from tests.support.loads import load, refused
 
 REPORT = "apfodisha.individual_child_growth_monitoring_report"

@@ -11,7 +11,8 @@ import pytest
 
 from airflow_redcap_etl.catalog import load_process
 from airflow_redcap_etl.core.errors import ConfigError
-from airflow_redcap_etl.formats.avni.config import FILE_NAME, read_config
+from airflow_redcap_etl.formats.avni.config import read_config
+from airflow_redcap_etl.formats.avni.format import FILE_NAME
 from tests.avni.organisations import add_visits, ids, until, write_organisation, write_reports
 from tests.support.inquiries import problems_of
 from tests.support.loads import load, refused, said

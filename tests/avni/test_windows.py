@@ -8,8 +8,8 @@ import pytest
 
 from airflow_redcap_etl.catalog import load_process
 from airflow_redcap_etl.cli.common import inquiry
-from airflow_redcap_etl.formats.avni.config import FILE_NAME
 from airflow_redcap_etl.formats.avni.coverage import BEGINNING, Coverage
+from airflow_redcap_etl.formats.avni.format import FILE_NAME
 from tests.avni.organisations import add_visits, cutoff_days, ids, until, write_reports
 from tests.support.configs import write_task
 from tests.support.inquiries import status_of

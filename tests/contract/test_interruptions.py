@@ -1,6 +1,8 @@
 """Whole or not at all, and once: a run is cut short at any statement, and then made up for."""
 
 import signal
+import traceback
+from collections import Counter
 from functools import partial
 
 from tests.contract import faults
@@ -8,7 +10,7 @@ from tests.contract.checks import added, assert_loaded
 from tests.contract.faults import REPLIES, USERS_SQL_RAN, chosen, moments_of
 from tests.contract.runs import child, exit_code
 from tests.contract.sites import CsvFolderSite
-from tests.support.sweeps import EXHAUSTIVE
+from tests.support.sweeps import EXHAUSTIVE, only_exhaustive
 
 
 def make_up(site, before, moment, *, resume):
@@ -76,6 +78,38 @@ def test_a_cut_connection(site, seed):
     moments = [moment for moment in moments_of(site) if moment.what not in REPLIES]
     trial = partial(failing_trial, site, lambda connection: faults.cut_connections(site.database))
     sweep(site, chosen(moments, 3, seed), trial, both_ways=False)  # neighbours leave the same
+
+
+@only_exhaustive
+def test_one_load_whose_connection_is_cut_at_every_statement(site):
+    """Each retry gets one statement further, so this also cuts what runs only after a failure."""
+    struck, seen = set(), Counter()
+
+    def cut_if_new(moment, connection):
+        stack = traceback.walk_stack(None)
+        place = moment.step, *((f.f_code, line) for f, line in stack if is_ours(f.f_code))
+        seen[place] += 1  # since the last cut, so that a loop is also cut in its second round
+        if moment.what not in REPLIES and seen[place] <= 2 and (place, seen[place]) not in struck:
+            struck.add((place, seen[place]))
+            seen.clear()
+            faults.cut_connections(site.database)
+
+    site.advance()
+    before, runs, resume = site.effects(), 1, False
+    run = partial(faults.watched_run, site.config, cut_if_new, settings={"retries": 100})
+    while error := run(resume=resume).error:
+        assert site.is_whole(), error
+        resume = site.can_resume() and "not known whether it took effect" not in error
+        runs += not resume
+        assert seen.total() < 5000, f"The run fails without any cut: {error}"
+    print(f"{len(struck)} cuts in {runs} runs")
+    assert len(struck) > 100
+    assert site.loaded() == site.expected()
+    assert all(1 <= count <= runs for count in added(site, before))
+
+
+def is_ours(code):
+    return "airflow_redcap_etl" in code.co_filename
 
 
 def test_a_lost_reply(site, seed):

@@ -7,18 +7,17 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-import polars as pl
 import sqlalchemy as sa
 
 from airflow_redcap_etl.core.background import interruptibly
 from airflow_redcap_etl.databases.access import Access, KeyColumn, Result, Write, integer_name
 from airflow_redcap_etl.databases.mysql.adapter import COMPACT_KEY_CHARACTERS, SCHEMA
 from airflow_redcap_etl.databases.mysql.connector import number_and_text
-from airflow_redcap_etl.databases.mysql.reading import DURATION, read_raw
-from airflow_redcap_etl.databases.mysql.values import value_lists
 from airflow_redcap_etl.databases.schema import DataType, Field, TableName, integer
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from airflow_redcap_etl.databases.mysql import MySql
 
 NO_SUCH_TABLE = {1049, 1146}
@@ -61,7 +60,7 @@ class MySqlAccess(Access):
         "decimal": DataType("decimal", 10, 0),
         "decimal unsigned": DataType("decimal", 10, 0, low=0),
         "date": DataType("date"),
-        "time": replace(DURATION, scale=0),
+        "time": DataType("time", scale=0, low=-838, high=838),
         "datetime": DataType("datetime", scale=0),
         "timestamp": DataType("datetime", scale=0, low="1969-12-31", high="2106-02-07"),
     }
@@ -161,19 +160,20 @@ class MySqlAccess(Access):
 
     @contextmanager
     def read(self, connection: sa.Connection, sql: str) -> Iterator[Result]:
-        with read_raw(connection, sql) as (fields, frames):
-            if dict(self.db.address.options).get("zero_dates") == "null":
-                dates = (n for n, f in enumerate(fields) if f.type.kind in ("date", "datetime"))
-                kept = [
-                    pl.when(~pl.nth(n).str.contains("^[-0 :.]+$")).then(pl.nth(n)) for n in dates
-                ]
-                frames = (frame.with_columns(kept) for frame in frames)
-            yield Result(fields, frames)
+        from airflow_redcap_etl.databases.mysql.reading import read_raw, without_zero_dates
 
-    def write(self, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame) -> None:
+        blanks_zero_dates = dict(self.db.address.options).get("zero_dates") == "null"
+        with read_raw(connection, sql) as result:
+            yield without_zero_dates(result) if blanks_zero_dates else result
+
+    def write(
+        self, connection: sa.Connection, table: str | TableName, frame: "pl.DataFrame"
+    ) -> None:
         self.prepare_write(table, frame)(connection)
 
-    def prepare_write(self, table: str | TableName, frame: pl.DataFrame) -> Write:
+    def prepare_write(self, table: str | TableName, frame: "pl.DataFrame") -> Write:
+        from airflow_redcap_etl.databases.mysql.values import value_lists
+
         db = self.db
         head = f"INSERT INTO {db.quote(table)} ({db.quote_all(frame.columns)}) VALUES (".encode()
         lists = list(value_lists(frame, db.server.max_packet - len(head) - 1024))

@@ -100,10 +100,16 @@ def _primary_key(key: sa.PrimaryKeyConstraint, compiler: Any, **kw: Any) -> str:
     return f"PRIMARY KEY ({', '.join(parts)})"
 
 
+def _is_mariadb(dialect: sa.Dialect) -> bool:
+    return bool(vars(dialect).get("is_mariadb"))
+
+
 class Server(NamedTuple):
     max_packet: int
     folds_names: bool
     character_set: str
+    is_strict: bool
+    page_bytes: int
     has_compact_rows: bool
 
 
@@ -135,36 +141,45 @@ class MySql(MySqlConnector, Adapter):
 
     @cached_property
     def server(self) -> Server:
-        sql = "SELECT @@max_allowed_packet, @@lower_case_table_names, @@character_set_database"
         with self.reading() as connection:
-            packet, folds_names, character_set = self.execute(connection, sql).one()
-            row_format = self.execute(connection, "SHOW VARIABLES LIKE 'innodb_default_row_format'")
-            is_compact = [row[1].lower() for row in row_format] != ["dynamic"]  # 5.6 has no row
-        return Server(packet, folds_names, character_set, is_compact)
+            return self._ask_server(connection)
+
+    def _ask_server(self, connection: sa.Connection) -> Server:
+        sql = (
+            "SELECT @@max_allowed_packet, @@lower_case_table_names, @@character_set_database,"
+            " @@innodb_strict_mode, @@innodb_page_size"
+        )
+        facts = self.execute(connection, sql).one()
+        row_format = self.execute(connection, "SHOW VARIABLES LIKE 'innodb_default_row_format'")
+        is_compact = [row[1].lower() for row in row_format] != ["dynamic"]  # 5.6 has no row
+        return Server._make([*facts, is_compact])
+
+    def require_supported_version(self, connection: sa.Connection) -> None:
+        super().require_supported_version(connection)
+        if "server" not in vars(self):  # later, within a transaction, it needs a second connection
+            self.server = self._ask_server(connection)
 
     def _with_listeners(self, engine: sa.Engine) -> sa.Engine:
         vars(engine.dialect)["etl_adapter"] = self  # for the DDL that depends on the server
         return super()._with_listeners(engine)
 
     def _product(self, connection: sa.Connection) -> str:
-        return "MariaDB" if vars(connection.dialect).get("is_mariadb") else "MySQL"
+        return "MariaDB" if _is_mariadb(connection.dialect) else "MySQL"
 
     @cached_property
     def limits(self) -> Limits:
-        with self.reading() as connection:
-            sql = "SELECT VERSION(), @@innodb_strict_mode, @@innodb_page_size"
-            version, is_strict, page = self.execute(connection, sql).one()
-        growth = (min(page, 32_768) - 16_384) // 2  # no page holds rows of more than 16 KB
+        server = self.server
+        growth = (min(server.page_bytes, 32_768) - 16_384) // 2  # no page holds rows of over 16 KB
         row = replace(INNODB_ROW, max_bytes=INNODB_ROW.max_bytes + growth)
         # When it creates a table, MariaDB assumes that every long text is moved out of its row.
-        declared = replace(row, text_bytes=21) if "MariaDB" in version else row
-        if self.server.has_compact_rows:
+        declared = replace(row, text_bytes=21) if _is_mariadb(self.engine.dialect) else row
+        if server.has_compact_rows:
             sizes = {"text_bytes": COMPACT_TEXT_BYTES, "moved_bytes": COMPACT_TEXT_BYTES}
             row = declared = replace(row, **sizes)
         return replace(
             super().limits,
             definition=DEFINITION,
-            declared_rows=(SERVER_ROW, declared) if is_strict else (SERVER_ROW,),
+            declared_rows=(SERVER_ROW, declared) if server.is_strict else (SERVER_ROW,),
             stored_row=row,
         )
 
@@ -218,9 +233,13 @@ class MySql(MySqlConnector, Adapter):
         too_long = (size or 0) > (255 if name == "char" else 16000)
         return "TEXT" if too_long else super()._standard_type(name, size)
 
-    def relations(self, connection: sa.Connection, schema: str = "") -> dict[str, str]:
-        is_missing = not schema and self.awaits_creation(connection)
-        return {} if is_missing else super().relations(connection, schema)
+    def _relations(self, connection: sa.Connection, schema: str) -> list[tuple[str, bool]]:
+        if not schema and self.awaits_creation(connection):
+            return []
+        place = self.quote(schema or connection.dialect.default_schema_name or "")
+        rows = self.execute(connection, f"SHOW FULL TABLES FROM {place}")
+        texts = ([v.decode() if isinstance(v, bytes) else v for v in row] for row in rows)
+        return [(name, "VIEW" in kind) for name, kind in texts]
 
     def normalise(self, name: str) -> str:
         return name.lower() if self.server.folds_names else name

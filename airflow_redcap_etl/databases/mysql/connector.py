@@ -78,7 +78,7 @@ class MySqlConnector(Connector):
         cursor = connection.cursor()
         # mysqlclient will not say it while a statement is running.
         _session_ids[connection] = getattr(connection, "connection_id", 0) or connection.thread_id()
-        if hasattr(connection, "set_character_set"):  # the driver must encode as we do
+        if self.hooked and hasattr(connection, "set_character_set"):  # it must encode as we do
             connection.set_character_set("utf8mb4")
         # Drivers fall back to plain text without a word when the server offers no TLS.
         cursor.execute("SHOW SESSION STATUS LIKE 'Ssl_cipher'")
@@ -163,6 +163,7 @@ class MySqlConnector(Connector):
             "database": NOWHERE if address.creates_schema else address.database,
             "unix_socket": options.get("unix_socket"),
             "ssl": context,
+            "charset": "utf8mb4",
             "connect_timeout": 20,
             "client_flag": pymysql.constants.CLIENT.MULTI_STATEMENTS,
         }
@@ -231,7 +232,6 @@ class MySqlConnector(Connector):
             "ssl": given["ssl"] and ({k: v for k, v in files.items() if v} or None),
             "ssl_mode": mode,
             "local_infile": False,
-            "charset": "utf8mb4",
         }
         if given["host"] == "localhost" and not given["unix_socket"]:
             given["host"] = "127.0.0.1"  # or the C library would ignore the port for a socket

@@ -33,7 +33,6 @@ SHORT_VALUE_BYTES = 2048  # that many cells of this size need no measuring
 DECLARED_BYTES_UNMEASURED = 4 * FRAME_BYTES  # a TEXT is declared at four times what it can hold
 MOST_ROWS_UNMEASURED = 128
 UNDECLARED_SCALE = 31
-DURATION = DataType("time", scale=6, low=-838, high=838)
 _INTEGER_BITS = {
     FIELD_TYPE.TINY: 8,
     FIELD_TYPE.SHORT: 16,
@@ -46,7 +45,7 @@ _PLAIN_TYPES = {
     FIELD_TYPE.FLOAT: DataType("float"),
     FIELD_TYPE.DOUBLE: DataType("float"),
     FIELD_TYPE.DATE: DataType("date"),
-    FIELD_TYPE.TIME: DURATION,
+    FIELD_TYPE.TIME: DataType("time", scale=6, low=-838, high=838),
     FIELD_TYPE.DATETIME: DataType("datetime", scale=6),
     FIELD_TYPE.TIMESTAMP: DataType("datetime", scale=6),
     FIELD_TYPE.JSON: DataType("other"),
@@ -88,6 +87,12 @@ def read_raw(connection: sa.Connection, sql: str) -> Iterator[Result]:
     except BaseException:
         connection.invalidate()  # the only way to stop a server that is sending
         raise
+
+
+def without_zero_dates(result: Result) -> Result:
+    dates = (n for n, field in enumerate(result.fields) if field.type.kind in ("date", "datetime"))
+    kept = [pl.when(~pl.nth(n).str.contains("^[-0 :.]+$")).then(pl.nth(n)) for n in dates]
+    return Result(result.fields, (frame.with_columns(kept) for frame in result.frames))
 
 
 def _capped(fetch: Fetch, columns: Sequence[_Column]) -> Fetch:

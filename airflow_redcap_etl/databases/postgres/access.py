@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import polars as pl
 import psycopg
 import sqlalchemy as sa
 
@@ -16,10 +15,13 @@ from airflow_redcap_etl.databases.access import (
     Result,
     Rights,
     Write,
+    dtype_of,
     integer_name,
 )
-from airflow_redcap_etl.databases.postgres import copy_text
 from airflow_redcap_etl.databases.schema import DataType, Field, TableName, integer
+
+if TYPE_CHECKING:
+    import polars as pl
 
 MAX_VARCHAR = 10_485_760
 MAX_NUMERIC_DIGITS = 1000
@@ -171,6 +173,8 @@ class PostgresAccess(Access):
 
     @contextmanager
     def read(self, connection: sa.Connection, sql: str) -> Iterator[Result]:
+        from airflow_redcap_etl.databases.postgres import copy_text
+
         self.db.execute(
             connection,
             "SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3;"
@@ -206,10 +210,14 @@ class PostgresAccess(Access):
         natives = list(connection.scalars(sa.text(_TYPE_NAMES), given))
         return [(result.fname(place) or b"").decode() for place in places], natives
 
-    def write(self, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame) -> None:
+    def write(
+        self, connection: sa.Connection, table: str | TableName, frame: "pl.DataFrame"
+    ) -> None:
         self.prepare_write(table, frame)(connection)
 
-    def prepare_write(self, table: str | TableName, frame: pl.DataFrame) -> Write:
+    def prepare_write(self, table: str | TableName, frame: "pl.DataFrame") -> Write:
+        from airflow_redcap_etl.databases.postgres import copy_text
+
         columns = self.db.quote_all(frame.columns)
         sql = f"COPY {self.db.quote(table)} ({columns}) FROM STDIN {copy_text.OPTIONS}"
         text = copy_text.encoded(frame)
@@ -220,7 +228,9 @@ class PostgresAccess(Access):
 
         return write
 
-    def write_blobs(self, connection: sa.Connection, table: sa.Table, frame: pl.DataFrame) -> None:
+    def write_blobs(
+        self, connection: sa.Connection, table: sa.Table, frame: "pl.DataFrame"
+    ) -> None:
         # The text format would double every byte, but the binary one needs the columns' types.
         types = {bytes: "bytea", str: "text", int: "int4"}
         columns = self.db.quote_all(frame.columns)
@@ -231,13 +241,13 @@ class PostgresAccess(Access):
                 copy.write_row(row)
 
     def prepare_append(
-        self, table: TableName, fields: Sequence[Field], frame: pl.DataFrame
+        self, table: TableName, fields: Sequence[Field], frame: "pl.DataFrame"
     ) -> Write:
         highest = {}
         for field, values in zip(fields, frame, strict=True):
             if field.type.kind == "bits" and values.dtype.is_integer():
                 spelled = f"{{:0{field.type.size}b}}".format
-                frame = frame.with_columns(values.map_elements(spelled, pl.String))
+                frame = frame.with_columns(values.map_elements(spelled, dtype_of(_TEXT)))
             elif field.is_auto and values.dtype.is_integer():
                 highest[field] = values.max()
         write = self.prepare_write(table, frame)

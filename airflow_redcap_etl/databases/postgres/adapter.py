@@ -54,6 +54,13 @@ UNION
 SELECT t.relname, 'setting', 'row level security', t.relname, NULL, '', false
   FROM pg_class t WHERE {_NAMED} AND t.relrowsecurity
 """
+# Without a schema, these are all that the search path shows.
+_RELATIONS = """
+SELECT t.relname, t.relkind = 'v' FROM pg_class t JOIN pg_namespace s ON s.oid = t.relnamespace
+ WHERE t.relkind IN ('r', 'p', 'v') AND t.relpersistence <> 't' AND s.nspname <> 'pg_catalog'
+   AND CASE WHEN :schema = '' THEN pg_table_is_visible(t.oid) ELSE s.nspname = :schema END
+"""
+_HAS_TABLE = "SELECT 1 FROM pg_class WHERE relname = ANY(:names) AND pg_table_is_visible(oid)"
 _COLUMNS = f"""
 SELECT t.relname, a.attname FROM pg_class t JOIN pg_attribute a ON a.attrelid = t.oid
  WHERE {_NAMED} AND t.relkind IN ('r', 'p', 'v')
@@ -139,6 +146,12 @@ class Postgres(PostgresConnector, Adapter):
 
     def _standard_type(self, name: StandardType, size: int | None) -> str:
         return super()._standard_type(name, None if name == "datetime" else size)
+
+    def _relations(self, connection: sa.Connection, schema: str) -> list[tuple[Any, ...]]:
+        return self._about(connection, _RELATIONS, (), schema)
+
+    def has_table(self, connection: sa.Connection, name: str) -> bool:
+        return bool(self._about(connection, _HAS_TABLE, [name]))  # reflection is slow to compile
 
     def _comment(self, connection: sa.Connection, table: str, texts: dict[str, str]) -> None:
         on = f"COMMENT ON COLUMN {self.quote(table)}"

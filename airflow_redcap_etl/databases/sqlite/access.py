@@ -2,23 +2,17 @@
 
 import re
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING
 
-import polars as pl
 import sqlalchemy as sa
 
 from airflow_redcap_etl.databases.access import Access, KeyColumn, Result
-from airflow_redcap_etl.databases.cursors import read_values
 from airflow_redcap_etl.databases.schema import DataType, Field, TableName, integer
 
+if TYPE_CHECKING:
+    import polars as pl
+
 DOUBLE_DIGITS = 15  # all that a column of numeric affinity keeps of a fraction
-ROWS_AT_ONCE = 2000  # as Python objects
-VALUES_A_STATEMENT = 999
-_SPARE_VALUES: dict[pl.DataType, tuple[float | str, str]] = {
-    pl.Int64(): (-5, "-5"),
-    pl.Float64(): (-5.25, "-5.25"),
-    pl.String(): ("~", "'~'"),
-}
 _FLOAT = DataType("float", holds_infinity=True)
 # SQLite's own rules of affinity, in their order.
 _AFFINITIES = {
@@ -112,30 +106,13 @@ class SqliteAccess(Access):
         return max((each for each in found if each is not None), default=None)
 
     def read(self, connection: sa.Connection, sql: str) -> AbstractContextManager[Result]:
+        from airflow_redcap_etl.databases.cursors import read_values
+
         return read_values(connection, sql)
 
-    def write(self, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame) -> None:
-        db, cursor, width = self.db, connection.connection.cursor(), frame.width
-        marks, columns = zip(*map(_without_none, frame), strict=True)
-        into = f"INSERT INTO {db.quote(table)} ({db.quote_all(frame.columns)}) VALUES "
-        row, height = f"({', '.join(marks)})", max(1, VALUES_A_STATEMENT // width)
-        for rows in pl.DataFrame(columns).iter_slices(ROWS_AT_ONCE // height * height):
-            cells: list[Any] = [None] * (rows.height * width)
-            for place, values in enumerate(rows):
-                cells[place::width] = values.to_list()
-            for start in range(0, len(cells), height * width):
-                some = cells[start : start + height * width]
-                cursor.execute(into + ",".join([row] * (len(some) // width)), some)
+    def write(
+        self, connection: sa.Connection, table: str | TableName, frame: "pl.DataFrame"
+    ) -> None:
+        from airflow_redcap_etl.databases.sqlite.writing import insert
 
-
-def _without_none(values: pl.Series) -> tuple[str, pl.Series]:
-    """The driver is slow to bind None, so a value that the column lacks stands in for it."""
-    if values.dtype in (pl.Boolean, pl.Int32):  # it is as slow to bind a bool
-        values = values.cast(pl.Int64)
-    spare, literal = _SPARE_VALUES.get(values.dtype, (None, ""))
-    if spare is None or not values.has_nulls():
-        return "?", values
-    stand_in = pl.Series([spare])
-    if not (is_other := values != stand_in).all():
-        return "?", values
-    return f"nullif(?, {literal})", values.zip_with(is_other, stand_in)  # fill_null plans a query
+        insert(self.db, connection, table, frame)

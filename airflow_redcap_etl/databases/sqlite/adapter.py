@@ -1,7 +1,8 @@
 """SQLite's facts and DDL."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -40,6 +41,13 @@ class Sqlite(SqliteConnector, Adapter):
 
     def normalise(self, name: str) -> str:
         return name.lower()
+
+    def _relations(self, connection: sa.Connection, schema: str) -> Iterable[Sequence[Any]]:
+        sql = (
+            f"SELECT name, type = 'view' FROM {self.quote(TableName('sqlite_master', schema))}"
+            " WHERE type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'"
+        )
+        return self.execute(connection, sql).all()
 
     def _comments(self, table: TableSchema) -> dict[str, str]:
         return {}

@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 import sqlalchemy as sa
 
 from airflow_redcap_etl.core.errors import EtlError, TransientError
-from airflow_redcap_etl.databases.connector import Connector
+from airflow_redcap_etl.databases.connector import POOL, Connector
 from airflow_redcap_etl.databases.staging import short_hash
 
 BUSY_SECONDS = 120
@@ -27,6 +27,7 @@ class _Cursor(sqlite3.Cursor):
 
 class _Connection(sqlite3.Connection):
     is_cancelled = False
+    inode: int | None = None  # of its file
 
     def cursor(self, factory: Any = _Cursor) -> Any:
         return super().cursor(factory)
@@ -73,14 +74,26 @@ class SqliteConnector(Connector):
 
     def connect(self) -> Any:
         """Until ``create`` is called, a missing file reads as an empty database."""
-        target = self.file if self.file.exists() else ":memory:"
-        return sqlite3.connect(
-            target,
+        inode = self._inode()
+        connection = sqlite3.connect(
+            ":memory:" if inode is None else self.file,
             BUSY_STEP_SECONDS,
             isolation_level=None,
             check_same_thread=False,
             factory=_Connection,
         )
+        connection.inode = inode
+        return connection
+
+    def _inode(self) -> int | None:
+        try:
+            return self.file.stat().st_ino
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def _is_alive(self, driver: Any, idle_seconds: float) -> bool:
+        """Say whether the file has been neither created, replaced nor removed since."""
+        return bool(driver.inode == self._inode())
 
     def _ask_to_cancel(self, driver: Any) -> None:
         driver.is_cancelled = True
@@ -95,7 +108,9 @@ class SqliteConnector(Connector):
             connection.execute("PRAGMA cache_size = -65536")  # a spill locks readers out
             return connection
 
-        return sa.create_engine("sqlite://", creator=connect, poolclass=sa.NullPool)
+        # Each new connection parses the whole schema, but each idle one keeps its cache.
+        pool = {**POOL, "poolclass": sa.QueuePool, "pool_size": 1}
+        return sa.create_engine("sqlite://", creator=connect, **pool)
 
     def translate_error(self, error: Exception) -> EtlError:
         code = getattr(error, "sqlite_errorcode", 0)

@@ -1,7 +1,7 @@
 """SQL Server's facts and DDL."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
@@ -31,6 +31,10 @@ ROW = RowLimit(
 )
 
 _IN_SCHEMA = "t.schema_id = SCHEMA_ID(COALESCE(NULLIF(:schema, ''), SCHEMA_NAME()))"
+_RELATIONS = f"""
+SELECT t.name, CASE t.type WHEN 'V' THEN 1 ELSE 0 END
+  FROM sys.objects t WHERE t.type IN ('U', 'V') AND {_IN_SCHEMA}
+"""
 # A view that is not schema-bound finds its table by name, and needs only a refresh.
 _DEPENDENTS = f"""
 SELECT t.name, 'trigger', g.name, t.name, NULL, NULL, 0
@@ -135,6 +139,9 @@ class SqlServer(SqlServerConnector, Adapter):
 
     def normalise(self, name: str) -> str:
         return name.lower()
+
+    def _relations(self, connection: sa.Connection, schema: str) -> Iterable[Sequence[Any]]:
+        return connection.execute(sa.text(_RELATIONS), {"schema": schema}).all()
 
     def _comment(self, connection: sa.Connection, table: str, texts: dict[str, str]) -> None:
         if not texts:

@@ -13,7 +13,7 @@ from airflow_redcap_etl.databases.retry import retry_on_lock
 from airflow_redcap_etl.databases.schema import TableName, TableSchema
 from airflow_redcap_etl.databases.staging import Layout, open_staging
 from airflow_redcap_etl.engine.destination import Destination
-from airflow_redcap_etl.engine.recovery import drop_earlier_staging
+from airflow_redcap_etl.engine.recovery import drop_spent
 from airflow_redcap_etl.engine.transaction import Snapshot, Transaction
 from airflow_redcap_etl.engine.writers.live import LiveTables, Target
 
@@ -107,7 +107,7 @@ class StagedWriter(ABC):
         """Keep the staging tables for the length of the block."""
         with self.destination.reading() as snapshot:
             self.check(snapshot)
-        drop_earlier_staging(self.staging)
+        drop_spent(self.staging, keep_own=True)
         try:
             with self.destination.transaction() as transaction:
                 self.create(transaction, define)

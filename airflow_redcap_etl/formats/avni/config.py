@@ -10,8 +10,6 @@ from airflow_redcap_etl.config.json_files import parse_object
 from airflow_redcap_etl.core.errors import Problem, raise_on_errors, suggestion
 from airflow_redcap_etl.files import read_text
 
-FILE_NAME = "post-etl-sync-processing-config.json"
-
 
 class _Ordered(Struct, kw_only=True):
     order: int = 0

@@ -15,7 +15,7 @@ from airflow_redcap_etl.core.run import Result, Run, Window
 from airflow_redcap_etl.core.status import Status
 from airflow_redcap_etl.engine.process import JobProcess
 from airflow_redcap_etl.engine.steps import JobStep, Start, in_sequence
-from airflow_redcap_etl.formats.avni.config import FILE_NAME, read_config
+from airflow_redcap_etl.formats.avni.config import read_config
 from airflow_redcap_etl.formats.avni.job import AvniJob
 from airflow_redcap_etl.formats.avni.settings import AvniSettings
 
@@ -76,11 +76,14 @@ class AvniProcess(JobProcess[AvniJob]):
         return [replace(status, cutoff=cutoff) for status in super().status(run)]
 
     def loaded_tables(self, run: Run) -> "list[LoadedTable]":
+        from airflow_redcap_etl.databases.schema import TableSchema
+        from airflow_redcap_etl.engine.loaded import LoadedTable
         from airflow_redcap_etl.formats.avni.reports import Reports
 
         context = self.inspect(run)
         with context.home.reading() as snapshot:
-            return Reports(context, snapshot).loaded()
+            names = Reports(context, snapshot).loaded()
+        return [LoadedTable(snapshot.db, TableSchema(name)) for name in names]
 
     def set_cutoff(self, run: Run, cutoff: datetime) -> None:
         from airflow_redcap_etl.formats.avni.cutoffs import store_cutoff
@@ -89,8 +92,9 @@ class AvniProcess(JobProcess[AvniJob]):
         super().set_cutoff(run, cutoff)
 
 
-def compile_process(path: Path, process_id: str, settings: AvniSettings) -> AvniProcess:
-    config, warnings = read_config(path / FILE_NAME, settings.overrides)
+def compile_process(file: Path, process_id: str, settings: AvniSettings) -> AvniProcess:
+    path = file.parent
+    config, warnings = read_config(file, settings.overrides)
     destination = required(settings.connection, "connection", path, "airflow://avni").database()
     job = AvniJob(
         id=process_id, folder=path, config=config, settings=settings, destination=destination

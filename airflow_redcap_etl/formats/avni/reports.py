@@ -8,9 +8,7 @@ from airflow_redcap_etl.core.values import time_zone
 from airflow_redcap_etl.databases.schema import TableName, TableSchema
 from airflow_redcap_etl.databases.staging import Layout
 from airflow_redcap_etl.engine.context import RunContext
-from airflow_redcap_etl.engine.loaded import LoadedTable
 from airflow_redcap_etl.engine.transaction import Snapshot
-from airflow_redcap_etl.engine.writers.live import LiveTables, Target
 from airflow_redcap_etl.formats.avni.config import Ddl
 from airflow_redcap_etl.formats.avni.coverage import Span
 from airflow_redcap_etl.formats.avni.cutoffs import single_value
@@ -44,9 +42,8 @@ class Reports:
     def _existing(self, tables: Iterable[str]) -> set[TableName]:
         return set(filter(None, map(self._find, tables)))
 
-    def loaded(self) -> list[LoadedTable]:
-        names = sorted(self._existing(self.scripts.tables))
-        return [LoadedTable(self._db, TableSchema(name)) for name in names]
+    def loaded(self) -> list[TableName]:
+        return sorted(self._existing(self.scripts.tables))
 
     def counts(self) -> dict[str, int]:
         """Return the row count of each report table that exists."""
@@ -92,6 +89,8 @@ class Reports:
 
     def _empty(self, table: str, announce: Callable[[str], None]) -> bool:
         """Drop the table if its DDL can make it anew and nothing depends on it, and say so."""
+        from airflow_redcap_etl.engine.writers.live import LiveTables, Target  # with Polars
+
         db, connection, is_dry = self._db, self._connection, self._context.is_dry
         ddl = [(entry, script) for entry, script in self.scripts.ddl if entry.table == table]
         if not (name := self._find(table)):

@@ -18,9 +18,9 @@ FORMAT_VERSION = max(MIGRATIONS)
 def stored_version(db: Adapter, connection: sa.Connection) -> int:
     """Return the format of the database's state tables, or 0 if it has none."""
     db.require_supported_version(connection)  # every run and check asks this first
-    if not sa.inspect(connection).has_table(FORMAT.name):
+    if not db.has_table(connection, FORMAT.name):
         return 0
-    version = connection.scalar(sa.select(sa.func.max(FORMAT.c.version))) or 0
+    version = db.execute(connection, f"SELECT MAX(version) FROM {FORMAT.name}").scalar() or 0
     if version > FORMAT_VERSION:
         raise EtlError(
             f"The _etl_ tables in {db} were written by a newer release (format {version}).",

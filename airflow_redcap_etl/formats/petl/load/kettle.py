@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from xml.etree import ElementTree
 
 from airflow_redcap_etl.core.errors import ConfigError, EtlError, Problem
 from airflow_redcap_etl.databases.staging import short_hash
@@ -70,6 +69,8 @@ def run_kettle(leaf: Kettle, context: PetlContext) -> None:
 
 
 def _declared_parameters(file: Path) -> list[str]:
+    from xml.etree import ElementTree  # every run's check imports this module
+
     try:
         root = ElementTree.parse(file).getroot()
     except ElementTree.ParseError as error:

@@ -23,7 +23,7 @@ _CHANGED = "(columns changed)"  # lists the table itself, before any partition i
 
 
 def needs_full_load(snapshot: Snapshot, table: TableName, value: str) -> bool:
-    if not sa.inspect(snapshot.connection).has_table(RELOADED.name):
+    if not snapshot.db.has_table(snapshot.connection, RELOADED.name):
         return False
     of_table = RELOADED.c.table_name == snapshot.ownership.key(table)
     listed = set(snapshot.connection.scalars(sa.select(RELOADED.c.reloaded).where(of_table)))

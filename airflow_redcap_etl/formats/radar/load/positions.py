@@ -47,7 +47,7 @@ def unread(
     connection = snapshot.connection
     is_same_table = table_id(connection) == stored_details(snapshot).table_id
     stored: dict[str, str] = {}
-    if is_same_table and sa.inspect(connection).has_table(POSITIONS.name):
+    if is_same_table and snapshot.db.has_table(connection, POSITIONS.name):
         column = snapshot.as_migrated(POSITIONS).c
         query = sa.select(column.id, column.position).where(column.process == process)
         stored = {row.id: row.position for row in connection.execute(query)}
