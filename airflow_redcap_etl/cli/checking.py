@@ -125,7 +125,7 @@ def _examine(
 def plan(config: ConfigPath, as_json: AsJson = False, assignments: Assignments = None) -> None:
     """Show the steps that a run would take.
 
-    It connects to nothing. Under Airflow, each step is a task.
+    It connects to nothing. Under Airflow, the steps are tasks.
     """
     process = load(config, assignments)
     process = replace(process, steps=(*process.steps, *export_steps(process)))

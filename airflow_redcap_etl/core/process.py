@@ -40,9 +40,7 @@ class Step(ABC):
     retryable: ClassVar[bool] = True
     may_wait: ClassVar[bool] = False  # raises BusyError until its turn comes
     is_final: ClassVar[bool] = False  # runs last whatever happened, and cannot hide a failure
-    shares_task: ClassVar[bool] = (
-        False  # runs in the task of the step before it, to save time
-    )
+    shares_task: ClassVar[bool] = False  # runs in the task of the step before it, to save time
 
     @abstractmethod
     def run(self, run: Run) -> Result:

@@ -4,8 +4,13 @@ from airflow_redcap_etl.core.errors import Problem
 from airflow_redcap_etl.formats.redcap.config import TaskConfig
 from airflow_redcap_etl.formats.redcap.logic import LogicSyntaxError, find_mistakes, parse_logic
 from airflow_redcap_etl.formats.redcap.logic.checks import ReadGroups
+from airflow_redcap_etl.formats.redcap.logic.parser import with_plain_spaces
 from airflow_redcap_etl.formats.redcap.logic.syntax import Variable, walk
 from airflow_redcap_etl.formats.redcap.project import Project
+
+
+def filter_to_send(task: TaskConfig) -> str:
+    return with_plain_spaces(task.extract_filter_logic or "")
 
 
 def filter_problems(

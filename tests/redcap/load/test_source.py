@@ -61,6 +61,16 @@ def test_a_filter_is_sent_as_written_and_fails_once_its_field_goes(
     assert sorted(names(sqlite)) == ["3", "4"]
 
 
+def test_a_filter_pasted_with_no_break_spaces_is_sent_with_plain_ones(
+    redcap, study, sqlite, configure
+):
+    logic = "[age]\xa0>\u202f2\xa0and [name] <> 'a\xa0b'"
+    load(configure(study, sqlite, extract_filter_logic=logic))
+    sent = {request.params.get("filterLogic") for request in redcap.requests}
+    assert sent == {None, "[age] > 2 and [name] <> 'a\xa0b'"}
+    assert sorted(names(sqlite)) == ["3", "4"]
+
+
 @pytest.mark.parametrize("is_long", [False, True])
 def test_bytes_that_are_not_utf8_are_replaced_and_counted(
     redcap, study, database, configure, monkeypatch, is_long

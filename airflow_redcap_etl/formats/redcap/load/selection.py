@@ -10,6 +10,7 @@ from airflow_redcap_etl.core.run import RunOptions
 from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.formats.redcap import source
 from airflow_redcap_etl.formats.redcap.declared import Column
+from airflow_redcap_etl.formats.redcap.filters import filter_to_send
 from airflow_redcap_etl.formats.redcap.load.snapshot import ProjectSnapshot
 
 # For clocks that disagree, and for saves that were under way at the cutoff.
@@ -39,7 +40,7 @@ def list_records(
     changed = matching = None
     if start or end:
         changed = in_background(source.list_changed, client, record_id, start, end, zone)
-    if logic := snapshot.task.extract_filter_logic:
+    if logic := filter_to_send(snapshot.task):
         matching = in_background(source.list_ids, client, record_id, filterLogic=logic)
     fingerprints, rows = source.list_records(client, snapshot.project)
     exported = None
@@ -69,7 +70,7 @@ def requested_records(listing: RecordListing, options: RunOptions) -> list[str]:
 
 def confirm_gone(snapshot: ProjectSnapshot, gone: list[str]) -> None:
     """A listing can be cut short without a sign, so ask for the missing records by name."""
-    logic, record_id = snapshot.task.extract_filter_logic or "", snapshot.project.record_id
+    logic, record_id = filter_to_send(snapshot.task), snapshot.project.record_id
     for some in in_groups(gone, source.MAX_VARIABLES):
         found = source.list_ids(snapshot.client, record_id, filterLogic=logic, records=some)
         if set(found) & set(some):

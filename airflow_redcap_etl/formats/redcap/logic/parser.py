@@ -47,6 +47,13 @@ def parse_logic(text: str) -> Expression | None:
     return _Parser(text).parse()
 
 
+def with_plain_spaces(text: str) -> str:
+    """Replace no-break spaces and the like, which pasting brings along, except within quotes."""
+    return _TOKEN.sub(
+        lambda token: re.sub(r"[^\S\t\r\n]", " ", token[0]) if token["skipped"] else token[0], text
+    )
+
+
 def _tokens(text: str) -> Iterator[_Token]:
     position = 0
     while position < len(text):

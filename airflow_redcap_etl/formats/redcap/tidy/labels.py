@@ -11,6 +11,7 @@ from airflow_redcap_etl.core.errors import TransientError, listed
 from airflow_redcap_etl.core.groups import in_groups
 from airflow_redcap_etl.formats.redcap.client import Params, RedcapClient
 from airflow_redcap_etl.formats.redcap.config import TaskConfig
+from airflow_redcap_etl.formats.redcap.filters import filter_to_send
 from airflow_redcap_etl.formats.redcap.project import Field, Project, Reply, readable_text
 from airflow_redcap_etl.formats.redcap.replies import text_of
 from airflow_redcap_etl.formats.redcap.source import (
@@ -74,7 +75,7 @@ def _external_choices(
     def export(kind: str, records: Sequence[str]) -> list[Reply]:
         return read_rows(client, "record", {**params, "rawOrLabel": kind, "records": records})
 
-    logic = task.extract_filter_logic
+    logic = filter_to_send(task)
     chosen = set(list_ids(client, record_id, filterLogic=logic)) if logic else None
 
     def find_examples(body: bytes) -> dict[str, dict[str, str]]:

@@ -8,10 +8,12 @@ from itertools import accumulate, takewhile
 
 import polars as pl
 
-from airflow_redcap_etl.formats.redcap.cells import GAP_SEPARATOR, Gaps, Reader
+from airflow_redcap_etl.formats.redcap.cells import GAP_SEPARATOR, USUAL_SEPARATOR, Gaps, Reader
 from airflow_redcap_etl.formats.redcap.project import EVENT, INSTANCE, INSTRUMENT
 from airflow_redcap_etl.formats.redcap.schema import TaskSchema
 from airflow_redcap_etl.worker import Worker
+
+_WITHOUT_GAPS = bytes.maketrans(GAP_SEPARATOR.encode(), USUAL_SEPARATOR.encode())
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,9 +31,7 @@ class Page:
     @property
     def text(self) -> bytes:
         """Return all the cells, with the separator between them."""
-        if self.gaps:
-            return self.packed.replace(GAP_SEPARATOR.encode(), self.separator.encode())
-        return self.packed
+        return self.packed.translate(_WITHOUT_GAPS) if self.gaps else self.packed
 
     @property
     def cell_count(self) -> int:
