@@ -42,12 +42,8 @@ class Merge:
     def __init__(
         self, transaction: Transaction, history: History, unplaceable: Unplaceable
     ) -> None:
-        self.transaction, self.connection, self.history = (
-            transaction,
-            transaction.connection,
-            history,
-        )
-        self.parents = Parents(transaction, history, unplaceable, self._place_parents)
+        self.transaction, self.connection = transaction, transaction.connection
+        self.history, self.parents = history, Parents(transaction, history, unplaceable)
         self._waiting: list[tuple[TableRoute, pl.DataFrame]] = []  # rows that lack a late parent
         self._batches: Counter[TableRoute] = Counter()
 
@@ -75,7 +71,7 @@ class Merge:
             self._record(route, [_as(keys.SKIPPED, rows.filter(is_skipped))])
         return rows.filter(~is_skipped)
 
-    def _place_parents(self, route: TableRoute, rows: pl.DataFrame) -> None:
+    def _load_parents(self, route: TableRoute, rows: pl.DataFrame) -> None:
         self._create(route, self._without_skipped(route, rows))
 
     def _record(self, route: TableRoute, decided: list[pl.DataFrame]) -> None:
@@ -145,7 +141,7 @@ class Merge:
         in_key = [each for each in route.relations if set(each.columns) & compared]
         resolved = with_references(route, rows)
         for relation in in_key:  # a row whose parent is absent is absent too
-            resolved = self.parents.resolve(route, relation, resolved, may_load=False)
+            resolved = self.parents.resolve(route, relation, resolved)
         is_known = pl.all_horizontal(
             ~_IS_REJECTED if in_key else True, *(pl.col(reference(r)).is_null() for r in in_key)
         )
@@ -177,7 +173,8 @@ class Merge:
         self, route: TableRoute, rows: pl.DataFrame, relations: list[Relation]
     ) -> pl.DataFrame:
         for relation in relations:
-            rows = self.parents.resolve(route, relation, rows, may_load=not relation.is_late)
+            load = None if relation.is_late else self._load_parents
+            rows = self.parents.resolve(route, relation, rows, load)
             if not _needs_stand_in(route, relation):
                 continue
             if (waits := rows[reference(relation)].is_not_null()).any():
@@ -230,7 +227,7 @@ class Merge:
             route, rows = self._waiting[0]  # it stays listed, as a new row may yet overwrite it
             for relation in route.relations:
                 references, was_fine = rows[reference(relation)], rows[REASON].is_null()
-                rows = self.parents.resolve(route, relation, rows, may_load=True)
+                rows = self.parents.resolve(route, relation, rows, self._load_parents)
                 if len(failed := references.filter(was_fine & rows[REASON].is_not_null())):
                     self.parents.unplaceable.references[relation].update(failed)
                     must_redo = True

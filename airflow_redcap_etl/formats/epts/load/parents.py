@@ -26,6 +26,8 @@ REFERENCE, STATE = "_etl_reference", "_etl_state"
 # Why a reference has no target. The last one may yet get one.
 NOT_IN_SOURCE, NOT_IN_DESTINATION = "not in the source", "not in the destination"
 NOT_PLACED, NOT_YET = "rejected", "not yet loaded"
+# It is passed and never stored: a reference cycle would keep each page's frames in memory.
+Load = Callable[[TableRoute, pl.DataFrame], None] | None
 
 
 def reference(relation: Relation) -> str:
@@ -52,30 +54,27 @@ def assigned(
 
 
 class Parents:
+    """Finds the parents of one page. Its methods load a missing one only if given ``load``."""
+
     def __init__(
-        self,
-        transaction: Transaction,
-        history: History,
-        unplaceable: Unplaceable,
-        place: Callable[[TableRoute, pl.DataFrame], None],
+        self, transaction: Transaction, history: History, unplaceable: Unplaceable
     ) -> None:
         self.transaction, self.connection = transaction, transaction.connection
-        self.history, self.db = history, history.db
-        self.unplaceable, self._place = unplaceable, place
+        self.history, self.db, self.unplaceable = history, history.db, unplaceable
         self.dependents = Dependents()
         self._fetch: Fetch = partial(fetch, self.db, self.connection)
         self._seeking: list[tuple[TableRoute, bool, frozenset[str]]] = []
 
     def resolve(
-        self, route: TableRoute, relation: Relation, rows: pl.DataFrame, may_load: bool
+        self, route: TableRoute, relation: Relation, rows: pl.DataFrame, load: Load = None
     ) -> pl.DataFrame:
-        """Remap, fall back or reject. Unless it may load, a missing parent leaves a row waiting."""
+        """Remap each reference, or else fall back or reject. Without ``load``, a row may wait."""
         column = reference(relation)
         rows = rows.with_columns(pl.when(pl.col(REASON).is_null()).then(column).alias(column))
         if (wanted := rows[column].drop_nulls().unique(maintain_order=True)).is_empty():
             return rows
         self.dependents.note_children(route, relation, rows[ID], rows[column])
-        located = self._locate(route, relation, wanted, rows[ID], may_load)
+        located = self._locate(route, relation, wanted, rows[ID], load)
         found = rows.select(column).join(
             located, left_on=column, right_on=REFERENCE, how="left", maintain_order="left"
         )
@@ -97,12 +96,7 @@ class Parents:
         return rows.with_columns(pl.when(waits).then(column).alias(column))
 
     def _locate(
-        self,
-        route: TableRoute,
-        relation: Relation,
-        wanted: pl.Series,
-        own: pl.Series,
-        may_load: bool,
+        self, route: TableRoute, relation: Relation, wanted: pl.Series, own: pl.Series, load: Load
     ) -> pl.DataFrame:
         """Return for each reference its target, or else the reason why it has none."""
         if (provider := relation.provider) is None:
@@ -115,8 +109,8 @@ class Parents:
         asked = pl.DataFrame({REFERENCE: wanted, ID: ids})
         self.dependents.note_parents(relation, ids, wanted)
         is_doomed = self.unplaceable.among(relation, wanted)
-        coming = own if provider is route and not may_load else own.clear()
-        located = self._locate_rows(provider, ids.filter(~is_doomed).drop_nulls(), coming, may_load)
+        coming = own if provider is route and not load else own.clear()
+        located = self._locate_rows(provider, ids.filter(~is_doomed).drop_nulls(), coming, load)
         asked = asked.join(located, ID, "left", maintain_order="left")
         if relation.key.names != provider.key.names:
             targets = self._in_destination(
@@ -139,7 +133,7 @@ class Parents:
         return pl.select(pl.lit(wanted).alias(REFERENCE), target.alias(TARGET), state.alias(STATE))
 
     def _locate_rows(
-        self, route: TableRoute, ids: pl.Series, coming: pl.Series, may_load: bool
+        self, route: TableRoute, ids: pl.Series, coming: pl.Series, load: Load
     ) -> pl.DataFrame:
         """Find rows by this attempt's history, else by unique key, else by loading them."""
         ids = ids.unique(maintain_order=True)
@@ -149,19 +143,19 @@ class Parents:
         is_coming = ids.is_in(coming.implode())
         parts.append(_without_target(ids.filter(is_coming), NOT_YET))
         if len(ids := ids.filter(~is_coming)):
-            with self._guard(route, ids, may_load) as is_circular:
+            with self._guard(route, ids, bool(load)) as is_circular:
                 if is_circular:
-                    parts.append(_without_target(ids, NOT_PLACED if may_load else NOT_YET))
+                    parts.append(_without_target(ids, NOT_PLACED if load else NOT_YET))
                 else:
                     refused = entries.filter(pl.col(OUTCOME).is_in([REJECTED, keys.SKIPPED]))[ID]
                     with self.transaction.waiting():
                         batches = route.extraction.batches(ids)
                     for some in batches:
-                        parts += self._seek(route, some, refused, may_load)
+                        parts += self._seek(route, some, refused, load)
         return pl.concat(parts).unique(ID, keep="first")
 
     def _seek(
-        self, route: TableRoute, ids: pl.Series, refused: pl.Series, may_load: bool
+        self, route: TableRoute, ids: pl.Series, refused: pl.Series, load: Load
     ) -> Iterator[pl.DataFrame]:
         with self.transaction.waiting():
             rows = route.mapping.apply(route.extraction.read_by_id(ids))
@@ -173,16 +167,16 @@ class Parents:
             return
         is_refused = rows[ID].is_in(refused.implode())
         yield _without_target(rows[ID].filter(is_refused), NOT_PLACED)
-        if (rows := rows.filter(~is_refused)).height and may_load:
-            self._place(route, rows)
+        if (rows := rows.filter(~is_refused)).height and load:
+            load(route, rows)
             yield _placed(self.history.of(self.connection, route, rows[ID]))
-        yield _without_target(rows[ID], NOT_PLACED if may_load else NOT_YET)
+        yield _without_target(rows[ID], NOT_PLACED if load else NOT_YET)
 
     def _find(self, route: TableRoute, rows: pl.DataFrame) -> pl.Series:
         """Return the rows' keys in the destination. A reference in a key is remapped first."""
         rows = with_references(route, rows)
         for relation in filter(route.is_in_key, route.relations):
-            resolved = self.resolve(route, relation, rows, may_load=False)
+            resolved = self.resolve(route, relation, rows)
             is_unknown = (
                 resolved[reference(relation)].is_not_null() | resolved[REASON].is_not_null()
             )

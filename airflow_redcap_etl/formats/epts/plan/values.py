@@ -1,6 +1,7 @@
 """A value that is computed for a whole page, and what becomes of the rows that cannot have it."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -41,24 +42,26 @@ class Value(NamedTuple):
         return self.is_final(rows) if callable(self.is_final) else every(rows, self.is_final)
 
 
+@dataclass(eq=False)
 class RowFaults(Exception):
     """Some rows cannot have a value. Without a behaviour, defaultExceptionBehavior decides."""
 
-    def __init__(self, rows: pl.Series, reason: str, behavior: str | None) -> None:
-        super().__init__()
-        self.rows, self.reason, self.behavior = rows, reason, behavior
-        self.place: tuple[model.Node, str] | None = None
-        self.values: pl.Series | None = None  # for the rejects, and never for a message
+    rows: pl.Series
+    reason: str
+    behavior: str | None
+    values: pl.Series | None = field(repr=False)  # for the rejects, and never for a message
+    place: tuple[model.Node, str] | None = None
 
 
 def require(
     is_wrong: pl.Series, reason: str, behavior: str | None = None, values: pl.Series | None = None
 ) -> None:
     """Raise RowFaults if any row is wrong."""
-    if is_wrong.any():
-        faults = RowFaults(is_wrong.fill_null(False), reason, behavior)
-        faults.values = None if values is None else as_text(values)
-        raise faults
+    if is_wrong.any():  # an exception in a variable would hold this frame, and its page, in a cycle
+        texts = None if values is None else as_text(values)
+        raise RowFaults(
+            rows=is_wrong.fill_null(False), reason=reason, behavior=behavior, values=texts
+        )
 
 
 def every(rows: pl.DataFrame, truth: bool) -> pl.Series:
