@@ -123,6 +123,10 @@ def _item_problems(job: EptsJob, item: model.Item) -> Iterator[Problem]:
     if item.child_item_conf and any(each.operation.deletes_source for each in job.passes):
         cause = "afterEtlActionType DELETE could remove a row whose child is still to be retried."
         yield item.problem("childItemConf", cause, "Delete in the finalizer instead.")
+    for table in source.extra_table_data_source if len(source.aux_extract_table) < 2 else ():
+        if not table.join_type:
+            cause = "Rows without a match here are left out, though the 2026 release keeps them."
+            yield table.problem("joinType", cause, "Write INNER or LEFT.", is_warning=True)
     for node in model.nodes((source, item.dst_conf, item.validators)):
         if isinstance(node, model.Validator) and node.phase == "AFTER_LOAD":
             cause = "A row cannot be checked once it is committed."

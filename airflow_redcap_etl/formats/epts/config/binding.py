@@ -32,6 +32,9 @@ class EptsBinder(Binder):
         for key in spellings.respell(model, written):
             place = self.place_of(written, path)
             self.problems.append(place.problem(key, "This is given in two spellings.", "Keep one."))
+        for key in spellings.REFUSED:
+            if written.get(key) in (False, "false", ""):  # it asks for nothing
+                del written[key]
         outer = self._placeholders
         if parameters := getattr(written, "parameters", None):
             self._placeholders = outer | {n: resolved(v, outer) for n, v in parameters.items()}

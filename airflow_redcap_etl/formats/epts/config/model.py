@@ -361,6 +361,12 @@ class Operation(Node, frozen=True, kw_only=True):
         return self.after_etl_action_type == "DELETE"
 
     @property
+    def row_limit(self) -> int | None:
+        """Return the number of rows that ends an item. A count of ours could end it too early."""
+        is_limited = self.finish_on_no_remain_records_to_process
+        return self.total_avaliable_records_to_process if is_limited else None
+
+    @property
     def only_prepares(self) -> bool:
         return self.operation_type == "DB_PREPARATION"
 

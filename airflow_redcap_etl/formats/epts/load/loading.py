@@ -101,12 +101,12 @@ class Loader:
         if self.operation.action_type == "DELETE":
             left.reverse()
         before = processed = sum(done.values())
-        total = self._total()
+        total, limit = self._total(), self.operation.row_limit
         coming: Iterator[Page] = (_mapped(self.unit, *page) for page in left)
         if len(left) > 1 and not self.extraction.scope.reads_destination:
             coming = one_ahead(coming)
         for count, page in enumerate(coming, start=1):
-            if self.operation.finish_on_no_remain_records_to_process and processed >= total:
+            if limit is not None and processed >= limit:
                 break
             self._commit(*page)
             processed += page[1]

@@ -304,9 +304,10 @@ class TableRoute(Route):
         conf = self.conf
         if self.only_finds or self.operation.action_type != "CREATE":
             return Winner()
-        if conf.on_conflict == "UPDATE_EXISTING":
+        inherited = None if self.is_on_demand else self.extraction.conf.on_conflict
+        if (on_conflict := conf.on_conflict or inherited) == "UPDATE_EXISTING":
             return Winner(tests=[()])
-        if conf.on_conflict == "KEEP_EXISTING":
+        if on_conflict == "KEEP_EXISTING":
             return Winner()
         if tests := [self.test_of(pairs) for pairs in conf.winning_record_fields_info if pairs]:
             return Winner(tests=tests)
