@@ -119,6 +119,7 @@ class Capabilities:
     storage: Storage
     limits: Limits
     has_sql: bool = True  # False for a folder of files
+    has_limit_clause: bool = True  # SELECT ... LIMIT 1
     has_schemas: bool = True
     shared_schema: str = ""  # for a table that serves every schema
     has_constraints: bool = True

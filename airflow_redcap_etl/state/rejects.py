@@ -54,6 +54,11 @@ class Rejects:
         query = sa.select(REJECTS.c.record_id).where(self._where(source, table)).distinct()
         return list(self._connection.scalars(query)) if self._exists else []
 
+    def reasons(self, source: int) -> dict[str, str]:
+        """Return a reason for each record that has a reject."""
+        query = sa.select(REJECTS.c.record_id, REJECTS.c.reason).where(self._where(source))
+        return dict(self._connection.execute(query).tuples().all())
+
     def count_of(self, record_id: str, source: int) -> int:
         is_its = REJECTS.c.record_id == record_id[:LONGEST_NAME]
         query = sa.select(sa.func.count()).where(self._where(source), is_its)

@@ -104,6 +104,7 @@ class SqlServer(SqlServerConnector, Adapter):
             stored_row=ROW,
         ),
         storage=Storage(counts_utf16=True),
+        has_limit_clause=False,
     )
     added_row_id = "BIGINT IDENTITY PRIMARY KEY"
     epoch_seconds = "CAST(DATEDIFF_BIG(MILLISECOND, '19700101', SYSUTCDATETIME()) / 1e3 AS FLOAT)"

@@ -9,7 +9,8 @@ import polars as pl
 from airflow_redcap_etl.core.errors import raise_on_errors
 from airflow_redcap_etl.core.run import Window
 from airflow_redcap_etl.core.values import time_zone
-from airflow_redcap_etl.databases import live
+from airflow_redcap_etl.databases.creation import database_exists
+from airflow_redcap_etl.databases.foreign_key_checks import check_foreign_keys
 from airflow_redcap_etl.engine.context import RunContext
 from airflow_redcap_etl.formats.epts.config.model import Connection, ConnectionName
 from airflow_redcap_etl.formats.epts.job import EptsJob, Pass
@@ -33,13 +34,10 @@ def log(context: Context, text: str, level: Literal["info", "warning"] = "info")
 def _reader(context: Context, connection: Connection) -> Reader:
     job, resources = context.job, context.run.resources
     db = context.source(job.address(connection))
-    if not live.can_merge(db):
-        cause, fix = (
-            "An epts-etl process cannot use this.",
-            "Use MySQL, MariaDB, PostgreSQL or SQLite.",
-        )
-        raise connection.error("connectionURI", cause, fix)
-    live.check_foreign_keys(db, job.config.resolution != "SKIP")
+    if not (db.capabilities.has_sql and db.capabilities.has_limit_clause):
+        fix = "Use MySQL, MariaDB, PostgreSQL or SQLite."
+        raise connection.error("connectionURI", "An epts-etl process cannot use this.", fix)
+    check_foreign_keys(db, job.config.resolution != "SKIP")
 
     def open_reader() -> Reader:
         reader = Reader(db)
@@ -62,7 +60,8 @@ def destination_of(context: Context) -> Reader | None:
 def awaits_database(context: Context) -> bool:
     """Say whether the destination is still to be made by its script."""
     connection = context.job.destination
-    return bool(connection and connection.database_schema_path and not live.exists(context.home.db))
+    has_script = connection and connection.database_schema_path
+    return bool(has_script and not database_exists(context.home.db))
 
 
 def new_window(context: Context) -> Window:

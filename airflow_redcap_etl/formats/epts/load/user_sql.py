@@ -1,7 +1,7 @@
 """Users' scripts: the destination's schema, the startup scripts and the finalizer."""
 
 from airflow_redcap_etl.core.run import Result
-from airflow_redcap_etl.databases import live
+from airflow_redcap_etl.databases.creation import creating_database
 from airflow_redcap_etl.engine.sql_script import SqlScript
 from airflow_redcap_etl.files import read_text
 from airflow_redcap_etl.formats.epts.classes import find_class, is_sql_finalizer
@@ -27,7 +27,7 @@ def create_destination(context: Context) -> None:
     connection, db = context.job.destination, context.home.db
     assert connection
     file = context.job.path(connection.database_schema_path)
-    with live.creating(db):
+    with creating_database(db):
         SqlScript(read_text(file), file).run_unrecorded(db)
     log(context, f"Created {db} from {file.name}.")
 
