@@ -9,13 +9,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
-import msgspec
+import polars as pl
 import sqlalchemy as sa
 
 from airflow_redcap_etl.core.errors import listed
+from airflow_redcap_etl.core.groups import in_groups
+from airflow_redcap_etl.databases.access import FRAME_CELLS
 from airflow_redcap_etl.databases.adapter import Adapter
+from airflow_redcap_etl.databases.rows import stream
 from airflow_redcap_etl.databases.staging import Staging
 from airflow_redcap_etl.formats.redcap.declared import Table
 from airflow_redcap_etl.formats.redcap.load.design import Design
@@ -25,9 +29,9 @@ from airflow_redcap_etl.formats.redcap.project import EVENT, INSTANCE, INSTRUMEN
 from airflow_redcap_etl.formats.redcap.schema.model import DATA_SOURCE, SUFFIX
 
 Record = tuple[str, str]  # data source and id
-Row = tuple[Any, ...]
-# Values themselves would not do for a hash, which is the same for -1 and -2.
-_spelled = msgspec.msgpack.Encoder(enc_hook=repr).encode
+Frames = Iterable[pl.DataFrame]
+_RECORD = ["source", "id"]
+_SPARE_BITS = 2**24  # so that hashes can be added up without overflow
 
 
 class Digests:
@@ -35,44 +39,66 @@ class Digests:
 
     def __init__(self, id_columns: Mapping[str, str]) -> None:
         self._id_columns = id_columns  # by data source
-        self._identities: dict[str, dict[Any, int]] = {}  # parent table -> key -> which row it is
+        self._identities: dict[str, pl.DataFrame] = {}  # which row each of a parent's keys is
 
-    def record_reader(self, table: Table) -> Callable[[Row], Record]:
+    def record(self, table: Table) -> list[pl.Expr]:
+        """Return what gives each row's data source and record id."""
         if table.natural_key:  # of a project, which is its process's only data source
-            return lambda row: ("1", str(row[0]))
-        names = table.names
-        source_at = names.index(DATA_SOURCE)
-        id_at = {source: names.index(n) for source, n in self._id_columns.items() if n in names}
+            return [pl.lit("1").alias("source"), _text(table.names[0]).alias("id")]
+        source = _text(DATA_SOURCE)
+        ids = [
+            pl.when(source == number).then(_text(name).str.strip_chars_end())
+            for number, name in self._id_columns.items()
+            if name in table.names
+        ]
+        return [source.alias("source"), pl.coalesce(*ids, pl.lit("")).alias("id")]
 
-        def record_of(row: Row) -> Record:
-            source = str(row[source_at])
-            return source, str(row[id_at[source]]).rstrip() if source in id_at else ""
-
-        return record_of
-
-    def of(self, table: Table, rows: Iterable[Row], is_parent: bool) -> dict[Record, int]:
-        names, record_of = table.names, self.record_reader(table)
-        content = slice(0 if table.natural_key else names.index(DATA_SOURCE), None)
-        naming = [names.index(n) for n in (EVENT, INSTRUMENT, INSTANCE, SUFFIX) if n in names]
-        parents = self._identities.get(table.parent or "", {})
-        identities = self._identities[table.name] = {}
-        sums: Counter[Record] = Counter()
-        for row in rows:
-            record = record_of(row)
-            sums[record] += hash(_spelled((parents.get(row[1]), row[content])))
+    def of(self, table: Table, frames: Frames, is_parent: bool) -> pl.DataFrame:
+        """Return the ``source``, ``id`` and ``digest`` of each record that has rows."""
+        names, record = table.names, self.record(table)
+        content = names[0 if table.natural_key else names.index(DATA_SOURCE) :]
+        naming = [_column(name) for name in (EVENT, INSTRUMENT, INSTANCE, SUFFIX) if name in names]
+        parents = self._identities.get(table.parent or "")
+        link = pl.lit(b"") if parents is None else _column(names[1])
+        sums, identities = [], []
+        for frame in chain([pl.DataFrame(schema=names)], frames):
+            cells = _as_bytes(frame)
+            digests = cells[list(content)].hash_rows() // _SPARE_BITS
+            rows = cells.select(*record, link=link, digest=digests)
+            sums.append(rows.group_by(*_RECORD, "link").sum())
             if is_parent:
-                identities[row[0]] = hash((record, *(row[index] for index in naming)))
-        return sums
+                which = pl.struct(*naming, *record).hash()
+                identities.append(cells.select(link=_column(names[0]), parent=which))
+        if is_parent:
+            self._identities[table.name] = pl.concat(identities).unique("link")
+        found = pl.concat(sums).group_by(*_RECORD, "link").sum()
+        if parents is not None:
+            found = found.join(parents, on="link", how="left")
+            found = found.group_by(*_RECORD, "parent").agg(pl.sum("digest"))
+            found = found.with_columns(digest=pl.struct("parent", "digest").hash() // _SPARE_BITS)
+        return found.group_by(_RECORD).agg(pl.sum("digest"))
 
 
-def set_apart(
-    first: dict[Record, int], second: dict[Record, int]
-) -> tuple[set[Record], set[Record], set[Record]]:
+def _column(name: str) -> pl.Expr:
+    return pl.selectors.by_name(name).as_expr()
+
+
+def _text(name: str) -> pl.Expr:
+    return _column(name).cast(pl.String).fill_null("")
+
+
+def _as_bytes(frame: pl.DataFrame) -> pl.DataFrame:
+    """A value must hash alike in every frame, though SQLite's frames get types by their values."""
+    spelled = (each if each.dtype == pl.Binary else each.cast(pl.String) for each in frame)
+    return pl.DataFrame([values.cast(pl.Binary) for values in spelled])
+
+
+def set_apart(first: pl.DataFrame, second: pl.DataFrame) -> list[set[Record]]:
     """Return the records only in the first, those only in the second, and those that differ."""
-    different = {
-        record for record in first.keys() & second.keys() if first[record] != second[record]
-    }
-    return first.keys() - second.keys(), second.keys() - first.keys(), different
+    both = first.join(second, on=_RECORD, how="full", coalesce=True)
+    one, other = both["digest"], both["digest_right"]
+    tests = (other.is_null(), one.is_null(), one != other)
+    return [set(both.filter(test).select(_RECORD).rows()) for test in tests]
 
 
 def differing_records(
@@ -80,13 +106,30 @@ def differing_records(
 ) -> Iterator[tuple[str, dict[str, set[Record]]]]:
     """Yield for each table the records that are missing, extra or different in the live one."""
     id_columns = {str(s.schema.number): s.schema.id_column for s in plan.sources.values()}
-    parents = {table.parent for table in plan.layout.tables}
+    parents, db = {table.parent for table in plan.layout.tables}, staging.db
     live, staged = Digests(id_columns), Digests(id_columns)
+
+    def read(table: Table, is_staged: bool) -> Frames:
+        if not db.capabilities.has_sql:
+            yield from _frames((staging if is_staged else db).read(connection, table.schema), table)
+            return
+        name = staging.table(table.name) if is_staged else table.schema.name
+        sql = f"SELECT {db.quote_all(table.names)} FROM {db.quote(name)}"
+        with stream(db, connection, sql) as rows:
+            yield from rows
+
     for table in tables:
-        old = live.of(table, staging.db.read(connection, table.schema), table.name in parents)
-        new = staged.of(table, staging.read(connection, table.schema), table.name in parents)
+        old = live.of(table, read(table, is_staged=False), table.name in parents)
+        new = staged.of(table, read(table, is_staged=True), table.name in parents)
         missing, extra, different = set_apart(new, old)
         yield table.name, {"missing": missing, "no longer in REDCap": extra, "different": different}
+
+
+def _frames(rows: Iterable[Iterable[Any]], table: Table) -> Frames:
+    schema = dict.fromkeys(table.names, pl.String)
+    texts = ([None if value is None else str(value) for value in row] for row in rows)
+    for some in in_groups(texts, max(1, FRAME_CELLS // len(schema))):
+        yield pl.DataFrame(some, schema, orient="row")
 
 
 def describe(table: str, groups: Mapping[str, set[Record]]) -> str | None:
@@ -161,7 +204,7 @@ def compare(design: Design, ours: Adapter, theirs: Adapter) -> Iterator[str]:
         if DATA_SOURCE not in common.names:
             continue
         new, old = (
-            each.of(common, _rows(db, common), table.name in parents)
+            each.of(common, _frames(_rows(db, common), common), table.name in parents)
             for db, each in digests.items()
         )
         only_ours, only_theirs, different = set_apart(new, old)
@@ -175,11 +218,11 @@ def _differing_columns(
     digests: dict[Adapter, Digests], table: Table, records: set[Record]
 ) -> list[str]:
     sums: Counter[str] = Counter()
-    first = table.names.index(DATA_SOURCE)
+    names = table.names[table.names.index(DATA_SOURCE) :]
     for sign, (db, each) in zip((1, -1), digests.items(), strict=True):
-        record_of = each.record_reader(table)
-        for row in _rows(db, table) if records else ():
-            if (record := record_of(row)) in records:
-                for name, value in zip(table.names[first:], row[first:], strict=True):
-                    sums[name] += sign * hash(repr((record, value)))
+        for frame in _frames(_rows(db, table), table) if records else ():
+            owners = frame.select(each.record(table)).rows()
+            for record, row in zip(owners, frame[list(names)].rows(), strict=True):
+                for name, value in zip(names, row, strict=True) if record in records else ():
+                    sums[name] += sign * hash((record, value))
     return [name for name, total in sums.items() if total]
