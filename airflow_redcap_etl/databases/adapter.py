@@ -65,6 +65,9 @@ class Adapter(Dialect):
     epoch_seconds: ClassVar[str]  # the server's clock, as SQL
     added_row_id: ClassVar[str] = ""  # a numbered key, where one can be added to a filled table
     drop_foreign_key: ClassVar[str] = "DROP CONSTRAINT"
+    # Queries of the catalog. They take :schema and perhaps :names. A row begins with its table.
+    dependents_query: ClassVar[str]  # gives the values of a DependentObject
+    columns_and_indexes_query: ClassVar[str]  # gives the table, kind, name and column
 
     @cached_property
     def access(self) -> "Access":
@@ -228,11 +231,31 @@ class Adapter(Dialect):
         """Wrap the dropping and re-creating of relations: lock them, and keep their grants."""
         yield
 
-    @abstractmethod
     def dependent_objects(
         self, connection: sa.Connection, names: Collection[str], schema: str = ""
     ) -> list[DependentObject]:
         """Return the objects that depend on these existing tables and views."""
+        rows = self._about(connection, self.dependents_query, names, schema)
+        return [DependentObject(*row) for row in rows]
+
+    def columns_and_indexes(
+        self, connection: sa.Connection, names: Collection[str], schema: str = ""
+    ) -> list[DependentObject]:
+        """Return these tables' columns, and their indexes but the primary key, once per column."""
+        rows = self._about(connection, self.columns_and_indexes_query, names, schema)
+        return [DependentObject(t, kind, name, t, None, column) for t, kind, name, column in rows]
+
+    def _about(
+        self, connection: sa.Connection, sql: str, names: Collection[str], schema: str = ""
+    ) -> list[tuple[Any, ...]]:
+        """Ask the catalog, and return the rows whose first value is one of these tables."""
+        wanted, query = set(map(self.normalise, names)), sa.text(sql)
+        if ":names" in sql:
+            query = query.bindparams(
+                sa.bindparam("names", sorted({*names, *wanted}), expanding=True)
+            )
+        rows = connection.execute(query, {"schema": schema}) if names else ()
+        return [tuple(row) for row in rows if self.normalise(row[0]) in wanted]
 
     @abstractmethod
     def missing_rights(self, connection: sa.Connection, names: Collection[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The triggers, keys and policies that a user's SQL script creates on tables.
+"""The triggers, keys, policies, columns and indexes that a user's SQL script creates on tables.
 
 A table's dependent objects may be dropped with it only if a script then creates them again. So
 whatever cannot be read here, such as SQL that is put together at run time, counts as not created.
@@ -7,18 +7,18 @@ whatever cannot be read here, such as SQL that is put together at run time, coun
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import sqlalchemy as sa
-from sqlglot import Dialect, TokenType
+from sqlglot import Dialect
 from sqlglot.dialects.dialect import NormalizationStrategy
 
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.databases.adapter import Adapter, DependentObject
-from airflow_redcap_etl.databases.scripts import tokenize
+from airflow_redcap_etl.databases.scripts import spelled_tokens
 
 # sqlglot's parser keeps most of these statements as opaque commands. So the patterns below match
-# a statement's tokens, joined by single spaces. See ``_words`` for how quoted text is spelled.
+# a statement's ``spelled_tokens``, joined by single spaces.
 _NAME = r"(?:\S+ \. )*\S+"
 _CREATE = r"(?<!\S)create (?:or (?:replace|alter) )?(?:definer = (?:\S+ ){1,5}?)?(?:constraint )?"
 _NAMED = r"(?:if not exists )?(?:\S+ \. )?(?P<name>\S+) "
@@ -42,6 +42,10 @@ _RUNS_TEXT = (
     r"(?<!\S)(?:do(?: language \S+)?|exec(?:ute)?(?: immediate| sp_executesql| \()?) '(\S+)"
 )
 _CHOOSES_SCHEMA = r"(?:use|set (?:session )?search_path (?:to|=)) (\S+)"
+_RUNS_UNSEEN_SQL = (
+    rf"^select {_NAME} \(|(?<!\S)(?:call|exec|execute) (?!function |procedure )[^,=)]"
+    r"|^do .*(?:call|execute|perform)%(?:20|0A)"
+)
 
 
 class CreatedObject(NamedTuple):
@@ -74,6 +78,38 @@ def not_created_by(
                 unnamed.remove(key)  # one clause makes one key
                 remade.add(identity)
     return [each for each, identity in identities.items() if identity not in remade]
+
+
+def not_added_by(
+    db: Adapter, scripts: Iterable[str], additions: Iterable[DependentObject]
+) -> list[DependentObject]:
+    """Return those of the columns and indexes that no statement of the scripts seems to add.
+
+    There are many ways to add them, so a statement need only be of the kind and have their names.
+    """
+    texts = [unquote(each) for script in scripts for each in _statements(script, db.sql_dialect)]
+
+    def adds(text: str, addition: DependentObject) -> bool:
+        def has(*words: str) -> bool:
+            any_word = "|".join(r"\s+".join(map(re.escape, each.split())) for each in words)
+            return bool(re.search(rf"(?i)(?<!\w)(?:{any_word})(?!\w)", text))
+
+        if not has(addition.table):
+            return False
+        if has("drop table", "rename"):  # the scripts put another table in its place
+            return True
+        if addition.kind == "column":
+            return has("alter table") and has(addition.name)
+        is_named = has(addition.name, addition.column or addition.table)
+        return has("index", "key", "unique") and is_named
+
+    return [each for each in additions if not any(adds(text, each) for text in texts)]
+
+
+def runs_unseen_sql(db: Adapter, scripts: Iterable[str]) -> bool:
+    """Say whether the scripts call a routine, or run SQL that they put together."""
+    statements = (each for script in scripts for each in _statements(script, db.sql_dialect))
+    return any(re.search(_RUNS_UNSEEN_SQL, each, re.I) for each in statements)
 
 
 def foreign_key_columns(connection: sa.Connection, key: DependentObject) -> tuple[str, ...]:
@@ -147,30 +183,14 @@ class _Reader:
         return name if (qualifiers[-1] if qualifiers else self._current) == self._home else None
 
 
-def _words(script: str, dialect: str) -> Iterator[str]:
-    """Yield the tokens. Quoted ones keep their opening quote and are percent-encoded.
-
-    That way nothing inside a string or a quoted name can be taken for a keyword.
-    """
-    if dialect == "mysql":  # which runs these comments, and mysqldump writes triggers in them
-        script = re.sub(r"(?s)/\*M?!\d*(.*?)\*/", r" \1 ", script)
-    try:
-        tokens = tokenize(script, dialect)
-    except EtlError:  # running the script will report it
-        return
-    for token in tokens:
-        if token.token_type == TokenType.IDENTIFIER:
-            yield '"' + quote(token.text)
-        elif token.token_type.name.endswith("STRING"):
-            yield "'" + quote(token.text)
-        else:
-            yield from script[token.start : token.end + 1].split()
-
-
 def _statements(script: str, dialect: str) -> Iterator[str]:
     """Yield each statement. A routine includes its body, but any other block is split."""
+    try:
+        spelled = list(spelled_tokens(script, dialect))
+    except EtlError:  # running the script will report it
+        return
     words: list[str] = []
-    for word in _words(script, dialect):
+    for word in spelled:
         if word != ";" or _is_in_routine(words):
             words.append(word)
         else:

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
+from urllib.parse import quote
 
 from sqlglot import Dialect, Tokenizer, TokenType
 from sqlglot.errors import TokenError
@@ -42,6 +44,26 @@ def tokenize(script: str, dialect: str) -> list[Token]:
     except TokenError:
         raise EtlError("A quote or comment is never closed.", "Close it.") from None
     return tokens
+
+
+def spelled_tokens(script: str, dialect: str, *, opens_bodies: bool = False) -> Iterator[str]:
+    """Yield the tokens as written, but a quoted one as its opening quote and percent-encoded text.
+
+    That way a pattern can take nothing inside a string or a quoted name for a keyword.
+    ``opens_bodies`` yields the tokens within a dollar-quoted string instead.
+    """
+    if dialect == "mysql":  # which runs these comments, and mysqldump writes triggers in them
+        script = re.sub(r"(?s)/\*M?!\d*(.*?)\*/", r" \1 ", script)
+    for token in tokenize(script, dialect):
+        if opens_bodies and token.token_type == TokenType.HEREDOC_STRING:
+            with suppress(EtlError):  # it need not be SQL
+                yield from spelled_tokens(token.text, dialect, opens_bodies=True)
+        elif token.token_type == TokenType.IDENTIFIER:
+            yield '"' + quote(token.text)
+        elif token.token_type.name.endswith("STRING"):
+            yield "'" + quote(token.text)
+        else:
+            yield from script[token.start : token.end + 1].split()
 
 
 def words_of(script: str, dialect: str) -> list[Word]:

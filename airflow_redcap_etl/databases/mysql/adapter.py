@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 from sqlalchemy.ext.compiler import compiles
 
-from airflow_redcap_etl.databases.adapter import Adapter, DependentObject
+from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.databases.capabilities import Capabilities, Limits, RowLimit, Storage
 from airflow_redcap_etl.databases.column_types import Bytes, ExactText, LongText, Moment, Packed
 from airflow_redcap_etl.databases.mysql.connector import DENIED, MySqlConnector, number_and_text
@@ -50,6 +50,14 @@ SELECT referenced_table_name, 'foreign key', constraint_name,
        IF(constraint_schema = {SCHEMA}, table_name, CONCAT(constraint_schema, '.', table_name)),
        referenced_table_name, NULL, delete_rule NOT IN ('RESTRICT', 'NO ACTION')
   FROM information_schema.referential_constraints WHERE unique_constraint_schema = {SCHEMA}
+"""
+# my_row_id is the key that a server may add by itself.
+_COLUMNS_AND_INDEXES = f"""
+SELECT table_name, 'column', column_name, column_name FROM information_schema.columns
+ WHERE table_schema = {SCHEMA} AND table_name IN :names AND column_name <> 'my_row_id'
+UNION ALL
+SELECT table_name, 'index', index_name, column_name FROM information_schema.statistics
+ WHERE table_schema = {SCHEMA} AND table_name IN :names AND index_name <> 'PRIMARY'
 """
 NEEDS_SUPER = 1419  # a server with a binary log says this before it checks the right to a trigger
 # The server checks a right before it looks for the table, so these can only fail.
@@ -135,6 +143,8 @@ class MySql(MySqlConnector, Adapter):
     )
     staging_class = f"{__package__}.staging:MySqlStaging"
     epoch_seconds = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6"
+    dependents_query = _DEPENDENTS
+    columns_and_indexes_query = _COLUMNS_AND_INDEXES
     added_row_id = "BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY"
     key_nullability = ""
     drop_foreign_key = "DROP FOREIGN KEY"
@@ -283,13 +293,6 @@ class MySql(MySqlConnector, Adapter):
         finally:
             if not connection.invalidated:
                 self.execute(connection, "SET foreign_key_checks = 1")
-
-    def dependent_objects(
-        self, connection: sa.Connection, names: Collection[str], schema: str = ""
-    ) -> list[DependentObject]:
-        wanted = set(map(self.normalise, names))
-        rows = connection.execute(sa.text(_DEPENDENTS), {"schema": schema})
-        return [DependentObject(*row) for row in rows if self.normalise(row[0]) in wanted]
 
     def missing_rights(self, connection: sa.Connection, names: Collection[str]) -> list[str]:
         missing = []

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from airflow_redcap_etl.databases.adapter import Adapter, DependentObject
+from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.databases.capabilities import Capabilities, Limits, Storage
 from airflow_redcap_etl.databases.schema import TableName, TableSchema
 from airflow_redcap_etl.databases.sqlite.connector import SqliteConnector
@@ -16,6 +16,13 @@ SELECT tbl_name, 'trigger', name, tbl_name, NULL FROM sqlite_master WHERE type =
 UNION
 SELECT k."table", 'foreign key', k."from", t.name, k."table"
   FROM sqlite_master t, pragma_foreign_key_list(t.name) k WHERE t.type = 'table'
+"""
+_COLUMNS_AND_INDEXES = """
+SELECT t.name, 'column', c.name, c.name FROM sqlite_master t, pragma_table_xinfo(t.name) c
+ WHERE t.type = 'table' AND t.name COLLATE NOCASE IN :names
+UNION ALL
+SELECT i.tbl_name, 'index', i.name, c.name FROM sqlite_master i, pragma_index_info(i.name) c
+ WHERE i.type = 'index' AND i.sql IS NOT NULL AND i.tbl_name COLLATE NOCASE IN :names
 """
 
 
@@ -32,6 +39,8 @@ class Sqlite(SqliteConnector, Adapter):
         has_schemas=False,
         has_one_writer=True,
     )
+    dependents_query = _DEPENDENTS
+    columns_and_indexes_query = _COLUMNS_AND_INDEXES
     epoch_seconds = "(julianday('now') - 2440587.5) * 86400"
 
     def _text_literal(self, value: str) -> str:
@@ -59,13 +68,6 @@ class Sqlite(SqliteConnector, Adapter):
     def replace_view(self, connection: sa.Connection, name: str, query: str) -> None:
         self.execute(connection, f"DROP VIEW IF EXISTS {self.quote(name)}")
         self.execute(connection, f"CREATE VIEW {self.quote(name)} AS {query}")
-
-    def dependent_objects(
-        self, connection: sa.Connection, names: Collection[str], schema: str = ""
-    ) -> list[DependentObject]:
-        wanted = set(map(self.normalise, names))
-        rows = self.execute(connection, _DEPENDENTS)
-        return [DependentObject(*row) for row in rows if self.normalise(row[0]) in wanted]
 
     def overwrite_deleted(self) -> bool:
         with self.reading() as connection:

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 from sqlalchemy.ext.compiler import compiles
 
-from airflow_redcap_etl.databases.adapter import Adapter, DependentObject
+from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.databases.capabilities import Capabilities, Limits, RowLimit, Storage
 from airflow_redcap_etl.databases.column_types import Bytes, ExactText, LongText, Moment, Packed
 from airflow_redcap_etl.databases.schema import StandardType, TableName, TableSchema
@@ -54,6 +54,16 @@ SELECT t.name, CASE o.type WHEN 'V' THEN 'view' WHEN 'SP' THEN 'policy' ELSE 'ro
   FROM sys.objects t JOIN sys.sql_expression_dependencies d ON d.referenced_id = t.object_id
   JOIN sys.objects o ON o.object_id = d.referencing_id AND o.parent_object_id = 0
  WHERE {_IN_SCHEMA} AND d.is_schema_bound_reference = 1 AND o.object_id <> t.object_id
+"""
+_COLUMNS_AND_INDEXES = f"""
+SELECT t.name, 'column', c.name, c.name
+  FROM sys.tables t JOIN sys.columns c ON c.object_id = t.object_id
+ WHERE {_IN_SCHEMA} AND t.name IN :names
+UNION ALL
+SELECT t.name, 'index', i.name, COL_NAME(t.object_id, c.column_id)
+  FROM sys.tables t JOIN sys.indexes i ON i.object_id = t.object_id AND i.is_primary_key = 0
+  JOIN sys.index_columns c ON c.object_id = t.object_id AND c.index_id = i.index_id
+ WHERE {_IN_SCHEMA} AND t.name IN :names AND i.name IS NOT NULL
 """
 _GRANTS = f"""
 SELECT t.name, COALESCE(COL_NAME(t.object_id, g.minor_id), ''), g.permission_name, g.state,
@@ -106,6 +116,8 @@ class SqlServer(SqlServerConnector, Adapter):
         storage=Storage(counts_utf16=True),
         has_limit_clause=False,
     )
+    dependents_query = _DEPENDENTS
+    columns_and_indexes_query = _COLUMNS_AND_INDEXES
     added_row_id = "BIGINT IDENTITY PRIMARY KEY"
     epoch_seconds = "CAST(DATEDIFF_BIG(MILLISECOND, '19700101', SYSUTCDATETIME()) / 1e3 AS FLOAT)"
 
@@ -217,20 +229,6 @@ class SqlServer(SqlServerConnector, Adapter):
             found = found if column else f"OBJECT_ID({self.literal(table)})"
             statement = f"{verb} {what} TO {self.quote(user)}{option}"
             self.execute(connection, f"IF {found} IS NOT NULL {statement}")
-
-    def _about(
-        self, connection: sa.Connection, sql: str, names: Collection[str], schema: str
-    ) -> list[sa.Row[*tuple[Any, ...]]]:
-        wanted = set(map(self.normalise, names))
-        rows = connection.execute(sa.text(sql), {"schema": schema})
-        return [row for row in rows if self.normalise(row[0]) in wanted]
-
-    def dependent_objects(
-        self, connection: sa.Connection, names: Collection[str], schema: str = ""
-    ) -> list[DependentObject]:
-        return [
-            DependentObject(*row) for row in self._about(connection, _DEPENDENTS, names, schema)
-        ]
 
     def missing_rights(self, connection: sa.Connection, names: Collection[str]) -> list[str]:
         return list(self.execute(connection, _RIGHTS).scalars())

@@ -36,6 +36,7 @@ class InPlace:
         """Refuse a change of columns or rows that would damage one of the users' objects."""
         db, objects = self._db, self._live.dependent_objects
         self._live.refuse_emptying(but=self._keyed)
+        self._live.refuse_losing_values(but=self._keyed)
         for table, dropped, added in self._column_changes() if objects else ():
             views = {view.name for view in self._layout.views if view.table == table.local_name}
             keys = [*table.primary_key, *(c for key in table.foreign_keys for c in key.columns)]

@@ -1,18 +1,21 @@
 """The live tables that a load is about to change, and what would stand in its way."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from airflow_redcap_etl.core.errors import EtlError, listed
 from airflow_redcap_etl.databases.adapter import DependentObject
-from airflow_redcap_etl.databases.schema import TableSchema
+from airflow_redcap_etl.databases.reflection import count_where
+from airflow_redcap_etl.databases.schema import TableName, TableSchema
 from airflow_redcap_etl.databases.staging import OWN_PREFIX, Layout
 from airflow_redcap_etl.engine.transaction import Snapshot
 
 DROP_IT_FIX = (
     "Drop it in SQL that runs before the load, and create it again in SQL that runs after."
 )
+_VARIES = re.compile(r"(?i)\w\(|current_")  # a default that is not one constant
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +87,44 @@ class LiveTables:
             for each in users
             if each not in on_ours and not (each.kind == "view" and each.name in self.old_views)
         ]
-        return elsewhere + (self._not_made_again(on_ours) if on_ours else [])
+        return elsewhere + (self._not_made_again(on_ours) if on_ours else []) + self._users_own
+
+    @cached_property
+    def additions(self) -> list[DependentObject]:
+        """Return the columns and indexes that neither the load nor later SQL is seen to make."""
+        db, target = self.db, self.target
+        ours = {
+            db.normalise(table.local_name): {
+                name.lower()
+                for name in (*table.names, *target.loaded_columns.get(table.local_name, ()))
+            }
+            for table in (*self.layout.tables, *target.shared)
+        }
+        tables = [name for name in self.present if db.normalise(name) in ours]
+        found = [
+            each
+            for each in db.columns_and_indexes(self.connection, tables, self.layout.schema)
+            if OWN_PREFIX not in each.name
+            and not (each.kind == "column" and each.name.lower() in ours[db.normalise(each.table)])
+        ]
+        if not (found and target.later_sql):
+            return found
+        from airflow_redcap_etl.databases import created_objects
+
+        return created_objects.not_added_by(db, target.later_sql, found)
+
+    @cached_property
+    def _users_own(self) -> list[DependentObject]:
+        """Return the additions that are known to have been made by hand, since our last load."""
+        if not (self.target.loaded_columns and self.additions):
+            return []
+        from airflow_redcap_etl.databases import created_objects
+
+        if created_objects.runs_unseen_sql(self.db, self.target.later_sql):
+            return []
+        ownership = self.snapshot.ownership
+        loaded = ownership.owned() & set(map(ownership.key, self.target.loaded_columns))
+        return [each for each in self.additions if ownership.key(each.table) in loaded]
 
     def refuse_emptying(self, but: Collection[str] = ()) -> None:
         """Refuse to empty the tables, but for those named, if a key would change other rows."""
@@ -93,6 +133,30 @@ class LiveTables:
             if each.cascades and self.db.normalise(each.target or "") not in spared:
                 cause = f"Emptying '{each.target}' would change other rows, through the {each}."
                 raise EtlError(f"{cause} Nothing was changed.", DROP_IT_FIX)
+
+    def refuse_losing_values(self, but: Collection[str] = ()) -> None:
+        """Refuse to replace the tables' rows, but for those named, if users' columns have data."""
+        spared = set(map(self.db.normalise, but))
+        for each in self._users_own:
+            is_at_risk = each.kind == "column" and self.db.normalise(each.table) not in spared
+            if is_at_risk and self._has_entered_values(each):
+                raise EtlError(
+                    f"The values in the {each} would be lost, as that table's rows are replaced."
+                    " Nothing was changed.",
+                    "Move them to a table of your own, and drop the column.",
+                )
+
+    def _has_entered_values(self, column: DependentObject) -> bool:
+        """Say whether a column has values that new rows would not get by themselves."""
+        db, table = self.db, TableName(column.table, self.layout.schema)
+        field = next(f for f in db.access.fields(self.connection, table) if f.name == column.name)
+        has_formula = field.is_computed or field.is_auto or _VARIES.search(field.default or "")
+        assigns = re.compile(rf"(?i)(\bset|,)\W*{re.escape(field.name)}\W*=")
+        has_trigger = any((o.kind, o.table) == ("trigger", column.table) for o in self._found)
+        if has_formula or has_trigger or any(map(assigns.search, self.target.later_sql)):
+            return False
+        differs = "IS NOT NULL" if field.default in (None, "NULL") else f"<> {field.default}"
+        return bool(count_where(db, self.connection, table, f"{db.quote(field.name)} {differs}"))
 
     def _not_made_again(self, objects: Sequence[DependentObject]) -> list[DependentObject]:
         """Leave out the keys that come with the new tables, and what later SQL creates."""

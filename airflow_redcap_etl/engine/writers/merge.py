@@ -42,6 +42,7 @@ class MergeWriter(StagedWriter):
     def _apply(self, transaction: Transaction, shared_rows: SharedRows) -> None:
         live = self.check(transaction)
         if not isinstance(self._scope, Partition):
+            live.refuse_losing_values(but=self._keyed)
             InPlace(live, self.staging, self._keyed).move_rows(self._scope)
             return
         for table in self.target.layout.tables:

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Collection
 from typing import Self, TypeVar
 
-from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.errors import EtlError, listed
+from airflow_redcap_etl.core.run import Message
 from airflow_redcap_etl.databases.schema import TableSchema
 from airflow_redcap_etl.databases.staging import Layout
 from airflow_redcap_etl.engine.destination import Destination
@@ -35,6 +36,7 @@ class ReplaceWriter(StagedWriter):
     ) -> None:
         self._in_place, self._keyed, self._replaces_views = in_place, keyed, replaces_views
         self.was_refilled = False
+        self._additions: list[str] = []  # that the old tables had
         super().__init__(destination, target, name)
 
     @classmethod
@@ -64,13 +66,26 @@ class ReplaceWriter(StagedWriter):
             with self.destination.transaction() as transaction:
                 if transaction.checkpoints.get(f"published {self.name}", kind) is None:
                     transaction.lasting_checkpoints(SWITCHING).put(self.name, switch)
-        return super().publish(kind, then, shared_rows)
+
+        def finish(transaction: Transaction) -> T:
+            result = then(transaction)  # which may make indexes
+            self._report_dropped(transaction)
+            return result
+
+        return super().publish(kind, finish, shared_rows)
+
+    def _report_dropped(self, transaction: Transaction) -> None:
+        """Name the columns and indexes that could not be told to be users' own, and are gone."""
+        kept = set(map(str, self.live(transaction).additions if self._additions else ()))
+        if gone := [each for each in dict.fromkeys(self._additions) if each not in kept]:
+            text = "The load does not make these, so they went with the old table: "
+            self.destination.run.log(Message(f"{text}{listed(gone)}."))
 
     def _apply(self, transaction: Transaction, shared_rows: SharedRows) -> None:
         connection, staging = transaction.connection, self.staging
         if not staging.has_switched(connection):
             live = self.check(transaction)  # another process may have come since the load began
-            objects = live.dependent_objects
+            objects, self._additions = live.dependent_objects, list(map(str, live.additions))
             if objects and self._in_place is False:
                 raise EtlError(f"The {objects[0]} was made during this run.", "Start a new run.")
             for table, rows in shared_rows(live):

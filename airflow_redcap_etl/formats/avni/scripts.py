@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
 from sqlglot import TokenType
@@ -19,7 +19,7 @@ from airflow_redcap_etl.core.errors import (
 )
 from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.databases.placeholders import masked
-from airflow_redcap_etl.databases.scripts import Statement, split_script, tokenize
+from airflow_redcap_etl.databases.scripts import Statement, spelled_tokens, split_script, tokenize
 from airflow_redcap_etl.engine.sql_script import SqlScript
 from airflow_redcap_etl.files import read_text
 from airflow_redcap_etl.formats.avni.coverage import Span
@@ -36,7 +36,7 @@ _COMMITS_IMPLICITLY = re.compile(
     rf"{_START}(ALTER|RENAME|TRUNCATE|GRANT|REVOKE|LOCK|ANALYZE|OPTIMIZE|START"
     r"|(?:CREATE|DROP)(?!(\s+OR\s+REPLACE)?\s+TEMPORARY\b))\b"
 )
-_NAME = r'(?:"[^"]+"|[\w$]+)'
+_NAME = r'(?:"\S+|[\w$]+)'
 _TABLE = rf"{_NAME}(?: \. {_NAME})?"
 # These match a script's tokens, joined by single spaces.
 _FILLS_OR_EMPTIES = re.compile(
@@ -91,10 +91,10 @@ class Script:
 
     def targets(self) -> Iterator[str]:
         """Yield each table that the script fills, empties or drops, as ``[schema.]table``."""
-        words = " ".join(_words(self.text, self.db.sql_dialect))
+        words = " ".join(spelled_tokens(self.text, self.db.sql_dialect, opens_bodies=True))
         for one, several in _FILLS_OR_EMPTIES.findall(words):
             for table in re.findall(_TABLE, one or several):
-                yield ".".join(part.strip('"') for part in re.findall(_NAME, table))
+                yield ".".join(unquote(part.lstrip('"')) for part in re.findall(_NAME, table))
 
     def during(self, span: Span, zone: ZoneInfo) -> "Script":
         """Return the script with the cutoffs filled in, also within a dollar-quoted body."""
@@ -118,18 +118,6 @@ def _statements(db: Adapter, text: str) -> Iterator[Statement]:
         code = masked(statement.sql, db.sql_dialect).strip("; \n\t")
         if code.upper() not in ("", "END"):  # on its own, END is another word for COMMIT
             yield statement
-
-
-def _words(text: str, dialect: str) -> Iterator[str]:
-    """Yield the tokens, also those of a dollar-quoted body, but not the content of strings."""
-    for token in tokenize(text, dialect):
-        if token.token_type == TokenType.HEREDOC_STRING:
-            with suppress(EtlError):  # it need not be SQL
-                yield from _words(token.text, dialect)
-        elif token.token_type == TokenType.IDENTIFIER:
-            yield f'"{token.text}"'
-        else:
-            yield "'" if token.token_type.name.endswith("STRING") else token.text
 
 
 class DmlScripts(NamedTuple):

@@ -333,6 +333,7 @@ def why_never_merged(context: Context, database: LoadDatabase) -> str | None:
 def _referenced(live: LiveTables) -> tuple[str, ...]:
     normalise = live.db.normalise
     targets = {normalise(each.target) for each in live.dependent_objects if each.target}
+    targets |= {normalise(each.table) for each in live.dependent_objects if each.kind == "column"}
     return tuple(t.local_name for t in live.layout.tables if normalise(t.local_name) in targets)
 
 

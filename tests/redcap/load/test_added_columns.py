@@ -1,0 +1,60 @@
+"""Indexes and columns that users add to a loaded table stay, or stop the load by name."""
+
+import pytest
+import sqlalchemy as sa
+
+from tests.support.loads import load, refused, said
+
+pytestmark = pytest.mark.every_database
+
+
+def indexes(database, table):
+    return {index["name"] for index in sa.inspect(database.engine).get_indexes(table)}
+
+
+def test_an_index_and_a_root_tables_column_stay(study, database, configure):
+    load(config := configure(study, database))
+    database.execute(
+        "CREATE INDEX by_link ON visit (main_id, visit_id)",
+        "ALTER TABLE main ADD reviewed INT",
+        "UPDATE main SET reviewed = 7 WHERE record_id = '3'",
+    )
+    study.delete_record("1")
+    study.save("3", {"name": "new"})
+
+    assert "refilled in place" in said(load(config))
+    assert "by_link" in indexes(database, "visit")
+    assert database.rows("SELECT name FROM main WHERE reviewed = 7") == [("new",)]
+
+
+@pytest.mark.parametrize("incremental", [False, True])
+def test_values_in_a_child_table_stop_the_load(study, database, configure, incremental):
+    load(config := configure(study, database, settings={"incremental": incremental}))
+    database.execute("ALTER TABLE visit ADD reviewed INT DEFAULT 0")
+    load(config)
+    database.execute("UPDATE visit SET reviewed = 1")
+    study.save("3", {"name": "new"})
+
+    assert "column 'reviewed' on 'visit' would be lost" in refused(config)
+    assert database.rows("SELECT MIN(reviewed) FROM visit") == [(1,)]
+
+
+def test_what_post_sql_adds_is_told_from_what_it_does_not(study, database, configure):
+    name = " by_link" * (database.kind != "postgresql")
+    sql = f"ALTER TABLE main ADD months INT; CREATE INDEX{name} ON visit (main_id, visit_id)"
+    load(config := configure(study, database, post_processing_sql=sql))
+    messages = said(load(config))
+    assert "refilled" not in messages
+    assert "old table" not in messages
+
+    database.execute("CREATE INDEX by_months ON main (months)")
+    assert "index 'by_months' on 'main' would be lost" in refused(config)
+
+
+def test_what_a_routine_may_have_added_is_dropped_by_name(study, postgres, configure):
+    body = "BEGIN CREATE INDEX by_age ON main (age); END"
+    postgres.execute(f"CREATE FUNCTION tune() RETURNS void LANGUAGE plpgsql AS '{body}'")
+    load(config := configure(study, postgres, post_processing_sql="SELECT tune()"))
+
+    assert "went with the old table: index 'by_age' on 'main'" in said(load(config))
+    assert "by_age" in indexes(postgres, "main")
