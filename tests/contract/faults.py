@@ -6,6 +6,7 @@ import signal
 import threading
 from collections import Counter
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import NamedTuple
 from unittest import mock
 
@@ -140,14 +141,23 @@ def signalled_run(config, moment, number):
     run_with_fault(config, moment, lambda connection: os.kill(os.getpid(), number))
 
 
+@cache
+def admin_of(server):
+    return server.admin
+
+
 def cut_connections(database):
     """Have the server end every connection to the database. SQLite can only fail in passing."""
     if database.kind == "sqlite":
         raise TransientError("The file cannot be reached for the moment.")
-    admin = database.server.admin
+    admin = admin_of(database.server)
     if database.kind == "postgresql":
-        where = f"datname = '{database.name}'"
-        admin.execute(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {where}")
+        # The function's own wait would sleep for a tenth of a second for each session.
+        sessions = f"FROM pg_stat_activity WHERE datname = '{database.name}'"
+        admin.execute(
+            f"DO $$ BEGIN LOOP PERFORM pg_terminate_backend(pid) {sessions}; EXIT WHEN NOT FOUND;"
+            " PERFORM pg_sleep(0.002), pg_stat_clear_snapshot(); END LOOP; END $$"
+        )
         return
     admin.execute(
         "BEGIN NOT ATOMIC DECLARE CONTINUE HANDLER FOR 1094 BEGIN END; FOR s IN (SELECT id FROM"

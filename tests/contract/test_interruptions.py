@@ -89,7 +89,8 @@ def test_one_load_whose_connection_is_cut_at_every_statement(site):
         stack = traceback.walk_stack(None)
         place = moment.step, *((f.f_code, line) for f, line in stack if is_ours(f.f_code))
         seen[place] += 1  # since the last cut, so that a loop is also cut in its second round
-        if moment.what not in REPLIES and seen[place] <= 2 and (place, seen[place]) not in struck:
+        is_new = seen[place] <= 2 and (place, seen[place]) not in struck
+        if is_new and moment.step and moment.what not in REPLIES:
             struck.add((place, seen[place]))
             seen.clear()
             faults.cut_connections(site.database)
@@ -102,7 +103,6 @@ def test_one_load_whose_connection_is_cut_at_every_statement(site):
         resume = site.can_resume() and "not known whether it took effect" not in error
         runs += not resume
         assert seen.total() < 5000, f"The run fails without any cut: {error}"
-    print(f"{len(struck)} cuts in {runs} runs")
     assert len(struck) > 100
     assert site.loaded() == site.expected()
     assert all(1 <= count <= runs for count in added(site, before))
