@@ -1,6 +1,5 @@
 """Merges of random databases agree with the model, also when they are cut short and run again."""
 
-import multiprocessing
 import os
 import random
 import signal
@@ -10,6 +9,7 @@ from itertools import count
 import pytest
 import sqlalchemy as sa
 
+from tests.contract.runs import child, exit_code
 from tests.epts import model
 from tests.epts.helpers import create, item, run, write
 from tests.support.sweeps import EXHAUSTIVE
@@ -50,12 +50,8 @@ def run_until_killed(config, fatal):
 
 def was_killed(config, fatal):
     """In a process of its own, just before that commit."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["airflow_redcap_etl.formats.epts.load.loading", "pytest"])
-    process = context.Process(target=run_until_killed, args=(config, fatal))
-    process.start()
-    process.join(120)
-    assert process.exitcode in (0, -signal.SIGKILL)
+    with child(run_until_killed, config, fatal) as process:
+        assert exit_code(process) in (0, -signal.SIGKILL)
     return process.exitcode != 0
 
 

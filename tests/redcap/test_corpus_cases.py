@@ -1,14 +1,15 @@
 """REDCap-ETL's own test configurations give the tables that it gives, key for key."""
 
 import csv
-import shlex
-import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
 
 import pytest
 
-from tests.support.command import REDCAP_ETL, redcap_etl
+from airflow_redcap_etl import cli
 from tests.support.configs import write_task
+from tests.support.loads import load
 from tests.support.standin import standin
 from tests.support.sweeps import ALL_DATABASES
 
@@ -22,19 +23,29 @@ DIFFERENCES = [
 
 
 @pytest.mark.every_database
-def test_the_original_tools_cases(shared, database):
+def test_the_original_tools_cases(shared, database, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # that folder is not ours
+    monkeypatch.syspath_prepend(shared / "tools")
+    import run_redcap_cases
+
+    def in_this_interpreter(command, config, url, timeout):
+        with redirect_stdout(StringIO()) as output, redirect_stderr(output):
+            return cli.main([command, str(config)]), output.getvalue()
+
     cases = sorted(path.parent.name for path in shared.glob("corpus/redcap-etl/cases/*/case.json"))
     cases.remove("multiple-choice")
     if not ALL_DATABASES:  # each database takes a third
         cases = cases[["sqlite", "postgresql", "mysql"].index(database.kind) :: 3]
-    command = [sys.executable, "-B", shared / "tools" / "run_redcap_cases.py", "--any-error"]
-    command += ["--command", shlex.join([str(REDCAP_ETL), "run", "{config}"])]
-    command += ["--destination", "sqlite" if database.kind == "sqlite" else database.url]
-    done = subprocess.run([*command, *cases], capture_output=True, text=True)
+    destination = "sqlite" if database.kind == "sqlite" else database.url
+    options = ["--any-error", "--command", "run", "--destination", destination]
+    monkeypatch.setattr(sys, "argv", ["run_redcap_cases", *options, *cases])
+    monkeypatch.setattr(run_redcap_cases, "execute", in_this_interpreter)
+    run_redcap_cases.main()
+    report = capsys.readouterr().out
     failed = cases.count("repeating-events-extended")
     summary = f"\n{len(cases) - failed} passed, {failed} failed\n"
-    assert done.stdout.endswith(summary), done.stdout + done.stderr
-    differences = [line.strip() for line in done.stdout.splitlines() if line[:1] == " "]
+    assert report.endswith(summary), report
+    differences = [line.strip() for line in report.splitlines() if line[:1] == " "]
     assert differences == DIFFERENCES * failed
 
 
@@ -45,7 +56,7 @@ def test_codes_that_only_begin_like_integers_stay_text(shared, database, tmp_pat
         original = list(csv.DictReader(file))
     xml = corpus / "projects" / "MultipleChoice.REDCap.xml"
     with standin(shared / "tools", f"--xml=study={xml}") as study:
-        redcap_etl("run", write_task(tmp_path / "study.ini", study, database, label_views=True))
+        load(write_task(tmp_path / "study.ini", study, database, label_views=True))
 
     right_code = {"0": "0-1", "1": "1.2"}
     assert [

@@ -8,8 +8,8 @@ from datetime import date, datetime
 import httpx
 import pytest
 
-from tests.support.command import redcap_etl
 from tests.support.configs import write_task
+from tests.support.loads import load
 from tests.support.projects import project
 from tests.support.standin import standin
 
@@ -43,7 +43,7 @@ def test_no_project_is_left_out(projects):
 def test_project_files(shared, projects, name, database, tmp_path):
     with standin(shared / "tools", f"--xml=study={projects / name / 'project.xml'}") as study:
         exported = export(study)
-        redcap_etl("run", write_task(tmp_path / "study.ini", study, database, **EVERY_FIELD))
+        load(write_task(tmp_path / "study.ini", study, database, **EVERY_FIELD))
     assert lost_values(exported, database) == []
 
 
@@ -52,7 +52,7 @@ def test_recorded_replies(projects, name, redcap, database, tmp_path):
     recorded = read_csv(projects / name / "records.csv")
     study = redcap.serve(rebuilt(projects / name, recorded))
     assert [{name: str(value) for name, value in row.items()} for row in export(study)] == recorded
-    redcap_etl("run", write_task(tmp_path / "study.ini", study, database, **EVERY_FIELD))
+    load(write_task(tmp_path / "study.ini", study, database, **EVERY_FIELD))
     assert lost_values(recorded, database) == []
 
 
