@@ -15,6 +15,7 @@ from tests.support import rotation, servers  # noqa: E402
 from tests.support.certificates import make_certificates  # noqa: E402
 from tests.support.databases import Database, Server  # noqa: E402
 from tests.support.mail import mailbox, webhook  # noqa: E402, F401
+from tests.support.preloading import collect_rarely, kept_for_good  # noqa: E402
 from tests.support.redcap import Redcap  # noqa: E402
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -46,6 +47,19 @@ def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith("AIRFLOW")]:
         del os.environ[name]
     os.environ["AIRFLOW_HOME"] = home.name
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    collect_rarely()
+    with kept_for_good():
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_xdist_auto_num_workers():
+    """Start one worker more than there are cores, since the one that tests Airflow mostly waits."""
+    return (yield) + 1
 
 
 def pytest_configure_node(node):

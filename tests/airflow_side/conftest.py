@@ -1,3 +1,4 @@
+from dataclasses import replace
 from inspect import signature
 
 import pytest
@@ -10,11 +11,11 @@ BEGUN = pytest.StashKey()
 
 @pytest.fixture(scope="package")  # idle, it would take a quarter of a core from the other tests
 def shared_airflow(postgres_server, tmp_path_factory):
-    with (
-        postgres_server.database() as metadata,
-        running_airflow(tmp_path_factory.mktemp("airflow"), metadata, preload=True) as running,
-    ):
-        yield running
+    with postgres_server.database() as database:
+        metadata = replace(database, is_pooled=True)  # the tests poll it
+        with running_airflow(tmp_path_factory.mktemp("airflow"), metadata, preload=True) as running:
+            yield running
+        metadata.engine.dispose()
 
 
 @pytest.fixture(scope="module")

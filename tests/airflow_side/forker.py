@@ -9,7 +9,8 @@ from multiprocessing import get_context
 
 import httpx
 
-from tests.airflow_side.preloaded import preload
+from tests.airflow_side.preloaded import preload_for_tasks
+from tests.support.preloading import kept_for_good
 
 
 def run(output, arguments):
@@ -27,17 +28,18 @@ def warm_up_task_api():
     """``tasks test`` and ``dags test`` embed this API, whose first request takes many seconds."""
     from airflow.sdk.execution_time.supervisor import in_process_api_server
 
-    preload()
-    transport = httpx.ASGITransport(in_process_api_server().app)
-    asyncio.run(
-        transport.handle_async_request(httpx.Request("GET", "http://localhost/no-such-route"))
-    )
+    preload_for_tasks()
+    with kept_for_good():
+        transport = httpx.ASGITransport(in_process_api_server().app)
+        request = httpx.Request("GET", "http://localhost/no-such-route")
+        asyncio.run(transport.handle_async_request(request))
 
 
 def serve():
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    import airflow.__main__  # noqa: F401
+    with kept_for_good():
+        import airflow.__main__  # noqa: F401
 
     for line in sys.stdin:
         output, *arguments = json.loads(line)

@@ -25,8 +25,7 @@ ROOT = Path(__file__).resolve().parents[2]
 KEEPER = '"$@" & read -r _; kill -KILL 0'
 BASE_PATH = "/airflow"  # as behind a proxy
 USERS = {"admin": "admin", "guest": "viewer"}
-SCHEDULER = ["scheduler", "--skip-serve-logs"]
-SERVICES = (["api-server"], ["dag-processor"], SCHEDULER)
+SERVICES = (["api-server"], ["dag-processor"], ["scheduler", "--skip-serve-logs"])
 DAG_FILE = "from airflow_redcap_etl import load_dags\nload_dags({folder!r}, globals())\n"
 
 
@@ -123,10 +122,8 @@ def running_airflow(home, metadata, variables=(), *, preload=False, set_up=lambd
         migration = airflow.command("db", "migrate")
         assert migration.status == 0, migration.output
         set_up(airflow)
+        module = "tests.airflow_side.preloaded" if preload else "airflow"
         for service in SERVICES:
-            module = (
-                "tests.airflow_side.preloaded" if preload and service is SCHEDULER else "airflow"
-            )
             start(service[0], "sh", "-c", KEEPER, "sh", *python, module, *service)
         token = eventually(airflow.log_in, f"the API server (see {home})")
         http.headers["Authorization"] = f"Bearer {token}"

@@ -1,27 +1,28 @@
-"""The ``airflow`` command, with the libraries already imported that each task would import again.
+"""The ``airflow`` command, with all already imported that each task or parse would import again.
 
-Tasks are forks of the scheduler. Our own package is left for them to import, as they really do.
+The demo's test and the benchmarks run Airflow as it is installed.
 """
 
-import gc
-from importlib import import_module
+import sys
 
-LIBRARIES = """
-    polars psycopg pymysql sqlglot sqlglot.dialects.mysql sqlglot.dialects.postgres
-    sqlalchemy.dialects.mysql sqlalchemy.dialects.sqlite msgspec tenacity urllib3
+from tests.support.preloading import collect_rarely, kept_for_good, preload
+
+MODULES = """
     airflow.sdk.execution_time.task_runner airflow.dag_processing.dagbag
     airflow.providers.postgres.hooks.postgres airflow.providers.mysql.hooks.mysql
+    airflow_redcap_etl.factory airflow_redcap_etl.hooks.connections
 """
 
 
-def preload():
-    for name in LIBRARIES.split():
-        import_module(name)
-    gc.freeze()  # or each fork's first collection copies them all
+def preload_for_tasks():
+    preload(*MODULES.split())
 
 
 if __name__ == "__main__":
-    from airflow.__main__ import main
-
-    preload()
+    with kept_for_good():
+        from airflow.__main__ import main
+    if "api-server" in sys.argv:
+        collect_rarely()
+    else:  # these fork, and may rely on the collector to close their end of a child's socket
+        preload_for_tasks()
     main()

@@ -62,6 +62,7 @@ class Database:
 
     name: str  # for SQLite, the file's path
     server: Server | None = None
+    is_pooled: bool = False  # by default no session, and so no lock, outlasts its block
 
     @property
     def kind(self):
@@ -92,7 +93,7 @@ class Database:
         plain = {"sslmode": "disable"}  # every look connects anew, and a handshake takes longer
         return sa.create_engine(
             self.url,
-            poolclass=sa.NullPool,
+            poolclass=sa.QueuePool if self.is_pooled else sa.NullPool,
             isolation_level="AUTOCOMMIT",
             execution_options={"no_parameters": True},
             connect_args={"mysql": quoting, "postgresql": plain}.get(self.kind, {}),

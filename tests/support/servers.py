@@ -1,5 +1,7 @@
 """Throwaway PostgreSQL and MariaDB servers on loopback, with passwords and optional TLS."""
 
+import hashlib
+import hmac
 import os
 import pwd
 import secrets
@@ -8,6 +10,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from base64 import b64encode
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
@@ -29,7 +32,7 @@ class NotInstalled(Exception):
 def postgres_server(*, port=None, password=None, durable=False):
     initdb, postgres = _programs("PostgreSQL", "initdb", "postgres")
     server, home = _prepare("postgresql", "postgres", port, password)
-    (home / "password").write_text(server.password)
+    (home / "password").write_text(server.password if durable else _cheap_verifier(server.password))
     options = {
         "listen_addresses": server.host,
         "port": server.port,
@@ -47,6 +50,15 @@ def postgres_server(*, port=None, password=None, durable=False):
     start = [postgres, "-D", "data", *(f"--{name}={value}" for name, value in options.items())]
     with _running(server, home, install, start, stop_signal="INT"):
         yield server
+
+
+def _cheap_verifier(password):
+    """Hash a password for SCRAM in one round. The usual 4,096 are half of a client's login."""
+    salt = secrets.token_bytes(16)
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, 1)
+    stored_key = hashlib.sha256(hmac.digest(salted, b"Client Key", "sha256")).digest()
+    parts = salt, stored_key, hmac.digest(salted, b"Server Key", "sha256")
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*(b64encode(part).decode() for part in parts))
 
 
 @contextmanager
