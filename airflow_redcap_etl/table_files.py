@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -18,7 +19,8 @@ _FORMULA = (
     r"(?s)^\s*(?:[=@].|[+-](?:[A-Za-z_$=@]"
     r"|.*(?:[A-Za-z][\w.]*\(|\|.*!|\d\s*[+*^&]\s*[\d(])|\s*\$?[A-Z]{1,3}\$?\d+\s*$))"
 )
-_DATETIME_FORMS = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d")
+_DAY, _MINUTE, _SECOND = "%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S"
+_FORM_OF_LENGTH = {10: _DAY, 16: _MINUTE, 19: _SECOND}
 _TRUTHS = {"1": True, "0": False, "true": True, "false": False}
 
 
@@ -40,17 +42,24 @@ def parsed(texts: pl.Series, dtype: pl.DataType) -> pl.Series:
         return texts.replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
     if not dtype.is_temporal():
         return texts.cast(dtype, strict=False)
-    forms: Sequence[str] = _DATETIME_FORMS
-    if isinstance(dtype, pl.Datetime):
-        texts = texts.str.replace("T", " ", literal=True)
-        forms = ["%Y-%m-%d %H:%M:%S%.f%#z"] if dtype.time_zone else forms
-    else:
-        forms = ["%Y-%m-%d"] if dtype == pl.Date else ["%H:%M:%S%.f", "%H:%M"]
-    values = texts.str.strptime(dtype, forms[0], strict=False)  # type: ignore[arg-type]
-    for form in forms[1:]:
+    first, *others = _forms(texts, dtype)
+    parse = partial(texts.str.strptime, dtype, strict=False, cache=False)  # type: ignore[arg-type]
+    values = parse(first)
+    for form in others:
         if values.null_count() > texts.null_count():
-            values = values.fill_null(texts.str.strptime(dtype, form, strict=False))  # type: ignore[arg-type]
+            values = values.fill_null(parse(form))
     return values
+
+
+def _forms(texts: pl.Series, dtype: pl.DataType) -> list[str]:
+    """Return the ways to spell a time, the likeliest first, as failing is slower than parsing."""
+    if not isinstance(dtype, pl.Datetime):
+        return [_DAY] if dtype == pl.Date else ["%H:%M:%S%.f", "%H:%M"]
+    forms = [f"{_SECOND}%.f%#z"]
+    if not dtype.time_zone:
+        likeliest = _FORM_OF_LENGTH.get(len(texts.drop_nulls().first() or ""), _MINUTE)  # type: ignore[arg-type]
+        forms = [likeliest, f"{_SECOND}%.f", _MINUTE, _DAY]
+    return list(dict.fromkeys([*forms, *(form.replace(" ", "T") for form in forms)]))
 
 
 def guard_formulas(texts: pl.Series) -> tuple[pl.Series, int]:

@@ -104,6 +104,13 @@ class Access(ABC):
     @abstractmethod
     def read(self, connection: sa.Connection, sql: str) -> AbstractContextManager[Result]: ...
 
+    def read_table(
+        self, connection: sa.Connection, table: TableName, fields: Sequence[Field]
+    ) -> AbstractContextManager[Result]:
+        """Read these columns of all of a table's rows, within the connection's transaction."""
+        names = self.db.quote_all(field.name for field in fields)
+        return self.read(connection, f"SELECT {names} FROM {self.db.quote(table)}")
+
     @abstractmethod
     def write(
         self, connection: sa.Connection, table: str | TableName, frame: "pl.DataFrame"

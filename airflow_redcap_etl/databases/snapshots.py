@@ -13,7 +13,7 @@ from airflow_redcap_etl.databases.access import FRAME_CELLS
 from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.databases.files import CsvFolder
 from airflow_redcap_etl.databases.reflection import describe
-from airflow_redcap_etl.databases.rows import stream
+from airflow_redcap_etl.databases.rows import Rows
 from airflow_redcap_etl.databases.schema import TableName, TableSchema
 
 
@@ -46,15 +46,21 @@ def hold_tables(db: Adapter, wanted: Sequence[TableSchema]) -> Iterator[HeldTabl
         for name in (table.name for table in wanted):
             if schema := describe(db, connection, name):
                 db.execute(connection, db.access.holding_query.format(db.quote(name))).all()
-                tables[name] = HeldTable(schema, partial(_read_table, db, connection, name))
+                tables[name] = HeldTable(schema, partial(_read_table, db, connection, schema))
         yield HeldTables(tables, connection)
 
 
 def _read_table(
-    db: Adapter, connection: sa.Connection, table: TableName, names: Sequence[str]
+    db: Adapter, connection: sa.Connection, table: TableSchema, names: Sequence[str]
 ) -> Iterator[pl.DataFrame]:
-    with stream(db, connection, f"SELECT {db.quote_all(names)} FROM {db.quote(table)}") as rows:
-        yield from rows
+    fields = {field.name: field for field in table.fields}
+    with (
+        db.translating_errors(),
+        db.access.read_table(connection, table.name, [fields[name] for name in names]) as result,
+    ):
+        rows = Rows(db, result)
+        with rows.reading_ahead():
+            yield from rows
 
 
 def _read_file(db: CsvFolder, file: IO[bytes], names: Sequence[str]) -> Iterator[pl.DataFrame]:

@@ -1,9 +1,11 @@
 """Writes a dataset to a target, whole or not at all."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
@@ -12,6 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 import polars as pl
 
+from airflow_redcap_etl.core.background import one_behind
 from airflow_redcap_etl.core.errors import EtlError, listed
 from airflow_redcap_etl.core.export_settings import ExportSettings
 from airflow_redcap_etl.core.run import Message, Run, utc_now
@@ -34,6 +37,7 @@ from airflow_redcap_etl.exports.target import Folder, Target, file_entry
 from airflow_redcap_etl.exports.writers.base import Writer
 from airflow_redcap_etl.exports.writers.csv import CsvWriter
 
+HELD_BYTES = 32 << 20
 OpenDataset = Callable[[], AbstractContextManager[Dataset]]
 _FORCE_FIX = "Export to another place or, to overwrite, use the export command with --force."
 
@@ -216,12 +220,20 @@ class _Export:
         return tables
 
     def _write_tables(self, writer: Writer, tables: Sequence[Table]) -> None:
-        for number, (table, entry) in enumerate(zip(tables, self.manifest.tables, strict=True)):
-            entry.file = writer.file_of(table)
-            with closing(self._frames(table, entry, number)) as frames:  # type: ignore[type-var]
-                writer.write(table, frames, entry)
+        """A table that fits in memory is written while the next is read. A larger one streams."""
+        room = HELD_BYTES if writer.runs_in_background else 0
+        with one_behind() as hand_over:
+            for number, (table, entry) in enumerate(zip(tables, self.manifest.tables, strict=True)):
+                entry.file = writer.file_of(table)
+                with closing(self._frames(table, entry, number)) as frames:
+                    held, is_whole = _taken(frames, room)
+                    if is_whole:
+                        hand_over(partial(writer.write, table, held, entry))
+                    else:
+                        hand_over(lambda: None)  # which waits for the table before
+                        writer.write(table, chain(held, frames), entry)
 
-    def _frames(self, table: Table, entry: TableEntry, number: int) -> Iterator[pl.DataFrame]:
+    def _frames(self, table: Table, entry: TableEntry, number: int) -> Generator[pl.DataFrame]:
         for frame in _measured(table.read(table.names), entry):
             self.run.progress(number, len(self.dataset.tables))
             yield frame
@@ -256,6 +268,16 @@ def _renamed(table: Table, tables: dict[str, str], columns: dict[str, str]) -> T
         primary_key=tuple(map(columns.__getitem__, table.primary_key)),
         foreign_keys=tuple(links),
     )
+
+
+def _taken(frames: Iterator[pl.DataFrame], room: float) -> tuple[list[pl.DataFrame], bool]:
+    """Take frames until they exceed so many bytes, and say whether they are all that there are."""
+    held = []
+    for frame in frames:
+        held.append(frame)
+        if (room := room - frame.estimated_size()) < 0:
+            return [pl.concat(held)], False
+    return [pl.concat(held)] if held else [], True
 
 
 def _measured(frames: Iterator[pl.DataFrame], entry: TableEntry) -> Iterator[pl.DataFrame]:

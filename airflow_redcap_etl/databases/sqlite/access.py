@@ -1,6 +1,7 @@
 """SQLite's types and catalog. A column's declared type says what we let into it."""
 
 import re
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
@@ -109,6 +110,15 @@ class SqliteAccess(Access):
         from airflow_redcap_etl.databases.cursors import read_values
 
         return read_values(connection, sql)
+
+    def read_table(
+        self, connection: sa.Connection, table: TableName, fields: Sequence[Field]
+    ) -> AbstractContextManager[Result]:
+        from airflow_redcap_etl.databases.sqlite.table_reading import has_row_ids, read_joined
+
+        if has_row_ids(connection, table):
+            return read_joined(self.db, connection, table, fields)
+        return super().read_table(connection, table, fields)
 
     def write(
         self, connection: sa.Connection, table: str | TableName, frame: "pl.DataFrame"

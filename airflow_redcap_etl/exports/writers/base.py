@@ -23,6 +23,7 @@ class Writer(ABC):
     """
 
     suffix: ClassVar[str]
+    runs_in_background: ClassVar[bool] = False  # if its library frees the interpreter's lock
     table_naming: ClassVar[Naming] = FILE_NAMING
     column_naming: ClassVar[Naming] = Naming()
 

@@ -19,7 +19,8 @@ _SETTINGS: dict[str, Any] = {
     "memory_limit": "256MB",
     "threads": 1,  # each more would hold a row group of its own
     "autoinstall_known_extensions": False,
-    "storage_compatibility_version": "v1.0.0",  # so that older programs can open the file
+    "storage_compatibility_version": "v1.3.0",  # the oldest that compresses text quickly
+    "checkpoint_threshold": "1KB",  # so that rows are not written to the log first
 }
 
 
@@ -35,6 +36,7 @@ class _Stream:
 
 class DuckdbWriter(Writer):
     suffix = ".duckdb"
+    runs_in_background = True
     table_naming = Naming(reserved=("codebook",))
 
     def __init__(self, *arguments: Any) -> None:

@@ -18,6 +18,7 @@ METADATA_KEY = "redcap_etl"
 
 class ParquetWriter(Writer):
     suffix = ".parquet"
+    runs_in_background = True
 
     def write(self, table: Table, frames: Iterable[pl.DataFrame], entry: TableEntry) -> None:
         self.write_file(self.folder / self.file_of(table), table, frames)

@@ -1,0 +1,114 @@
+"""Reads a whole table a third faster than the driver does, and mostly without the interpreter's lock.
+
+SQLite joins the integers and texts of a range of rows into a JSON array for each column. The other
+columns come as usual, since JSON would round a float. So does a range with a cell of another type.
+"""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+import polars as pl
+import sqlalchemy as sa
+
+from airflow_redcap_etl.core.background import map_ahead
+from airflow_redcap_etl.databases.access import FRAME_BYTES, Result
+from airflow_redcap_etl.databases.cursors import read_values
+from airflow_redcap_etl.databases.dialect import Dialect
+from airflow_redcap_etl.databases.schema import Field, TableName
+
+CELL_BYTES = 16  # what a cell is taken to need, unless it is measured
+LONGEST_UNMEASURED = 255
+MOST_JOINED = 900  # columns, as SQLite refuses a sum of 1000 terms
+# Older releases refuse a BLOB in JSON. Newer ones take some for JSON in their own binary form.
+MISREADS_BLOBS = sqlite3.sqlite_version_info >= (3, 45)
+_INTEGERS = msgspec.json.Decoder(list[int | None]), pl.Int64()
+_TEXTS = msgspec.json.Decoder(list[str | None]), pl.String()
+_DECODERS = {
+    **dict.fromkeys(("integer", "boolean"), _INTEGERS),
+    **dict.fromkeys(("text", "date", "time", "datetime", "instant"), _TEXTS),
+}
+_HAS_ROW_IDS = """
+SELECT 1 FROM sqlite_master
+ WHERE type = 'table' AND name = :name COLLATE NOCASE AND rootpage AND sql NOT LIKE '%rowid%'
+"""
+
+
+class _Range(NamedTuple):
+    source: str  # the SQL after FROM that finds its rows
+    others: list[pl.Series]  # the columns that are not joined
+    arrays: Sequence[bytes] | None  # None if it holds a BLOB where it should not
+
+
+def has_row_ids(connection: sa.Connection, table: TableName) -> bool:
+    """Say whether ``_rowid_`` is sure to number the rows, and is no column's name."""
+    return bool(connection.scalar(sa.text(_HAS_ROW_IDS), {"name": table.name}))
+
+
+@contextmanager
+def read_joined(
+    db: Dialect, connection: sa.Connection, table: TableName, fields: Sequence[Field]
+) -> Iterator[Result]:
+    """Read these columns of a table that has row ids, within the connection's transaction."""
+    joined = [field for field in fields if field.type.kind in _DECODERS][:MOST_JOINED]
+    others = [field.name for field in fields if field not in joined]
+    size = str(CELL_BYTES * len(fields)) + "".join(
+        f" + ifnull(length({db.quote(field.name)}), 0)" for field in joined if _may_be_long(field)
+    )
+    outline = ", ".join(["_rowid_", size, *map(db.quote, others)])
+
+    def ranges(frames: Iterator[pl.DataFrame]) -> Iterator[_Range]:
+        for frame in frames:
+            for _, part in frame.group_by(frame[:, 1].cum_sum() // FRAME_BYTES, maintain_order=True):
+                ids, _, *columns = part
+                source = f"{db.quote(table)} NOT INDEXED WHERE _rowid_ BETWEEN {ids[0]} AND {ids[-1]}"
+                named = list(map(pl.Series.alias, columns, others))
+                yield _Range(source, named, _arrays(db, connection, source, joined))
+
+    def frames(outlines: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        names = [field.name for field in fields]
+        for source, columns in map_ahead(partial(_decoded, joined), ranges(outlines), 2, threads=1):
+            if columns:
+                yield pl.DataFrame([columns[name] for name in names])
+                continue
+            with read_values(connection, f"SELECT {db.quote_all(names)} FROM {source}") as usual:
+                yield from usual.frames
+
+    with read_values(connection, f"SELECT {outline} FROM {db.quote(table)} ORDER BY 1") as result:
+        yield Result(fields, frames(result.frames))
+
+
+def _may_be_long(field: Field) -> bool:
+    return field.type.kind == "text" and not 0 < (field.type.size or 0) <= LONGEST_UNMEASURED
+
+
+def _arrays(
+    db: Dialect, connection: sa.Connection, source: str, fields: Sequence[Field]
+) -> Sequence[bytes] | None:
+    names = [db.quote(field.name) for field in fields]
+    arrays = "".join(f", CAST(json_group_array({name}) AS BLOB)" for name in names)
+    blobs = "".join(f" WHEN {name} >= x'' THEN 1" for name in names if MISREADS_BLOBS)
+    with closing(connection.connection.cursor()) as cursor:
+        try:
+            cursor.execute(f"SELECT max(CASE WHEN 0 THEN 0{blobs} END){arrays} FROM {source}")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_ERROR:  # such as an interruption
+                raise
+            return None
+        has_blobs, *found = cursor.fetchall()[0]
+    return None if has_blobs else found
+
+
+def _decoded(joined: Sequence[Field], rows: _Range) -> tuple[str, dict[str, pl.Series] | None]:
+    """Return a range's source and its columns, or None for them if a cell is of another type."""
+    columns = {values.name: values for values in rows.others}
+    if rows.arrays is not None:
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            for field, array in zip(joined, rows.arrays, strict=True):
+                decoder, dtype = _DECODERS[field.type.kind]
+                columns[field.name] = pl.Series(field.name, decoder.decode(array), dtype)
+            return rows.source, columns
+    return rows.source, None
