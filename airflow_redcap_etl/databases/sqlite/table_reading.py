@@ -1,4 +1,4 @@
-"""Reads a whole table a third faster than the driver does, and mostly without the interpreter's lock.
+"""Reads a whole table faster than the driver does, and mostly without the interpreter's lock.
 
 SQLite joins the integers and texts of a range of rows into a JSON array for each column. The other
 columns come as usual, since JSON would round a float. So does a range with a cell of another type.
@@ -8,7 +8,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import polars as pl
@@ -27,7 +27,7 @@ MOST_JOINED = 900  # columns, as SQLite refuses a sum of 1000 terms
 MISREADS_BLOBS = sqlite3.sqlite_version_info >= (3, 45)
 _INTEGERS = msgspec.json.Decoder(list[int | None]), pl.Int64()
 _TEXTS = msgspec.json.Decoder(list[str | None]), pl.String()
-_DECODERS = {
+_DECODERS: dict[str, tuple[msgspec.json.Decoder[Any], pl.DataType]] = {
     **dict.fromkeys(("integer", "boolean"), _INTEGERS),
     **dict.fromkeys(("text", "date", "time", "datetime", "instant"), _TEXTS),
 }
@@ -62,9 +62,13 @@ def read_joined(
 
     def ranges(frames: Iterator[pl.DataFrame]) -> Iterator[_Range]:
         for frame in frames:
-            for _, part in frame.group_by(frame[:, 1].cum_sum() // FRAME_BYTES, maintain_order=True):
+            for _, part in frame.group_by(
+                frame[:, 1].cum_sum() // FRAME_BYTES, maintain_order=True
+            ):
                 ids, _, *columns = part
-                source = f"{db.quote(table)} NOT INDEXED WHERE _rowid_ BETWEEN {ids[0]} AND {ids[-1]}"
+                source = (
+                    f"{db.quote(table)} NOT INDEXED WHERE _rowid_ BETWEEN {ids[0]} AND {ids[-1]}"
+                )
                 named = list(map(pl.Series.alias, columns, others))
                 yield _Range(source, named, _arrays(db, connection, source, joined))
 
