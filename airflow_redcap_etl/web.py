@@ -1,6 +1,7 @@
 """HTTP connections, and replies of a bounded size."""
 
 import ssl
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -81,6 +82,8 @@ def read_at_most(response: urllib3.BaseHTTPResponse, limit: int) -> bytes | None
 def _trust(verify: bool, ca_file: Path | None, keep_system_cas: bool) -> ssl.SSLContext:
     if not verify:
         return urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_NONE)
+    if not ca_file:
+        return _system_trust(ssl.get_default_verify_paths())
     try:
         context = ssl.create_default_context(cafile=ca_file)
     except OSError as error:
@@ -88,6 +91,12 @@ def _trust(verify: bool, ca_file: Path | None, keep_system_cas: bool) -> ssl.SSL
             f"The certificates in {ca_file} cannot be read: {error.strerror}.",
             "Point ca_cert_file at a PEM file.",
         ) from None
-    if ca_file and keep_system_cas:
+    if keep_system_cas:
         context.load_default_certs()
     return context
+
+
+@cache
+def _system_trust(paths: ssl.DefaultVerifyPaths) -> ssl.SSLContext:
+    """Reading the system's authorities takes 25 ms, which each task of a workflow would pay."""
+    return ssl.create_default_context()

@@ -23,7 +23,7 @@ from airflow_redcap_etl.engine.process import JobProcess
 T = TypeVar("T")
 INQUIRIES_AT_ONCE = 6
 MOST_IN_A_SHARE = 12
-_ADAPTERS = ("postgres", "mysql", "sqlite")
+_DIALECTS = {"postgres": "postgresql", "mysql": "mysql", "sqlite": "sqlite"}  # by adapter
 _ROOT = Path(__file__).parents[1]
 
 _inherited: list[Callable[[int], Any]] = []  # how forked workers get what cannot be pickled
@@ -48,12 +48,14 @@ def preload(processes: Sequence[Process]) -> None:
     described = [process.describe() for process in processes]
     ends = " ".join(end for each in described for end in (*each.sources, *each.destinations))
     uses_airflow = AIRFLOW_SCHEME in ends  # whose connections may be of any kind
-    modules += [f"databases.{name}" for name in _ADAPTERS if uses_airflow or name in ends]
+    adapters = [name for name in _DIALECTS if uses_airflow or name in ends]
+    modules += (f"databases.{name}{part}" for name in adapters for part in ("", ".access"))
     if uses_airflow:
         modules.append("hooks.connections")
-    for name in modules:
+    modules = [f"airflow_redcap_etl.{name}" for name in modules]
+    for name in (*modules, *(f"sqlalchemy.dialects.{_DIALECTS[name]}" for name in adapters)):
         with suppress(ImportError):  # the process that needs it will say what is missing
-            import_module(f"airflow_redcap_etl.{name}")
+            import_module(name)
     gc.freeze()  # or the first collection in each child would copy all shared memory
 
 

@@ -120,7 +120,7 @@ class _Scheduler:
     def _start(self, process: Process) -> None:
         del self.waiting[process.id]
         earlier = self.endings.get(process.settings.after or "")
-        if earlier and earlier.outcome != "ok":
+        if earlier and earlier.outcome != "ok" and not earlier.result:
             cause = f"It comes after {process.settings.after}, which did not succeed."
             self.endings[process.id] = Ending("skipped", cause)
             return
@@ -192,12 +192,13 @@ def _run_one(
         send(Message(error_text(error), "error"))
         send(Ending("failed", error_text(error)))
         return
+    final = result.final_result(process)
+    complete = final if final.get("scope") == "complete" else None  # though an export has failed
     if result.exception:
         show_frames(result.exception)
-        send(Ending("failed", result.error or ""))
+        send(Ending("failed", result.error or "", complete))
         return
-    final = result.final_result(process)
     note = f"{counted(sum(result.rows.values()), 'row')} in {time.monotonic() - started:.1f} s"
     if final.get("rejects"):
         note += f", {counted(final['rejects'], 'reject')}"
-    send(Ending("ok", note, final if final.get("scope") == "complete" else None))
+    send(Ending("ok", note, complete))

@@ -15,12 +15,6 @@ def tune_for_loading() -> None:
     # glibc otherwise gives each thread a heap, and each heap keeps room for a whole reply.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(M_ARENA_MAX, 1)
-
-
-def free_memory_soon() -> None:
-    """Make Polars return freed memory to the system within 50 ms, which lowers a load's peak.
-
-    Returning it at once would make a load about 5% slower. Call this before Polars is imported,
-    because it reads the variable only then.
-    """
+    # Polars reads this when it is imported. Keeping freed memory longer raises a load's peak by a
+    # third, and returning it at once costs about 5% of its time.
     os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:50,muzzy_decay_ms:0")

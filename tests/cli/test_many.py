@@ -74,6 +74,22 @@ def test_a_folder_runs_side_by_side_in_order_and_past_failures(redcap, sqlite, t
     assert main(["run", str(tmp_path), "--only", "x"]) == 1
 
 
+def test_a_failed_export_does_not_hold_back_what_follows_the_load(redcap, sqlite, tmp_path):
+    for number, name in enumerate("ab"):
+        write_task(
+            tmp_path / f"{name}.ini", served(redcap, number), sqlite, table_prefix=f"{name}_"
+        )
+    (tmp_path / "redcap-etl.yaml").write_text(
+        "processes: {a.ini: {exports: {x: {to: out, format: csv, tables: [nil]}}},"
+        " b.ini: {after: a}}"
+    )
+
+    lines = closing_lines(redcap_etl("run", tmp_path, status=2), 2)
+
+    assert [line[:2] for line in lines] == [["b", "ok"], ["a", "failed"]]
+    assert "nil" in lines[1][2]
+
+
 def test_ctrl_c_stops_every_run_and_starts_no_other(redcap, sqlite, tmp_path):
     for number, name in enumerate("abc"):
         write_task(

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from airflow_redcap_etl.core.errors import BusyError
-from airflow_redcap_etl.core.interpreter import free_memory_soon
 from airflow_redcap_etl.core.process import MappedStep
 from airflow_redcap_etl.core.run import Result, Run
 from airflow_redcap_etl.core.status import RunRecord
@@ -22,7 +21,6 @@ class RedcapStep(JobStep[RedcapJob]):
     """A step whose messages and failure also reach REDCap-ETL's log file and log tables."""
 
     def run(self, run: Run) -> Result:
-        free_memory_soon()
         from airflow_redcap_etl.formats.redcap.load.run_log import RunLog
 
         with RunLog(self.job, run).recording() as logged:
