@@ -8,9 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from airflow_redcap_etl.core.errors import EtlError, TransientError
-from airflow_redcap_etl.core.groups import in_groups
 from airflow_redcap_etl.core.run import Result, utc_now
-from airflow_redcap_etl.databases.deleting import VALUES_A_STATEMENT
+from airflow_redcap_etl.databases.deleting import delete_rows
 from airflow_redcap_etl.engine.transaction import Transaction
 from airflow_redcap_etl.formats.redcap.load.block_list import BlockList
 from airflow_redcap_etl.formats.redcap.load.connections import Context, client_of, database_of
@@ -122,9 +121,7 @@ class _LogTable:
         self._records = {"", *self._loaded_records(transaction)}
         query = f"SELECT DISTINCT record_id FROM {self._name}"
         held = set(db.execute(connection, query).scalars())
-        for some in in_groups(sorted(held - self._records), VALUES_A_STATEMENT):
-            ids = ", ".join(map(db.literal, some))
-            db.execute(connection, f"DELETE FROM {self._name} WHERE record_id IN ({ids})")
+        delete_rows(db, connection, LOG.name, "record_id", sorted(held - self._records), {})
         return self._records - held - {""}
 
     def _delete_span(self, transaction: Transaction, span: Span) -> int:
@@ -134,10 +131,8 @@ class _LogTable:
         return db.execute(transaction.connection, sql).rowcount
 
     def _write(self, transaction: Transaction, lines: pl.DataFrame, replaced: int) -> None:
-        name, stored = self._task.name, self._load.plan.stored
-        block_list = BlockList(
-            transaction.connection, self._context.job.id, name, stored.sources[name]
-        )
+        project = self._load.plan.stored.project(self._task.name)
+        block_list = BlockList(transaction.connection, self._context.job.id, project)
         if forgotten := block_list.blocked(lines["record_id"].unique()):
             lines = lines.filter(~pl.col("record_id").is_in(list(forgotten)))
         if self._records is not None:

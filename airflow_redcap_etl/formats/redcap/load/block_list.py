@@ -8,8 +8,7 @@ import sqlalchemy as sa
 
 from airflow_redcap_etl.core.run import utc_now
 from airflow_redcap_etl.databases.column_types import ExactText, Json, Moment
-from airflow_redcap_etl.formats.redcap.load.changes import is_same_project
-from airflow_redcap_etl.formats.redcap.load.stored import RetiredSource, StoredSource
+from airflow_redcap_etl.formats.redcap.load.stored import TaskProject, may_be_same_project
 
 FORGOTTEN = sa.Table(
     "_etl_forgotten",
@@ -26,25 +25,17 @@ def _digest(salt: str, record: str) -> str:
     return hmac.digest(salt.encode(), record.encode(), "sha256").hex()
 
 
-def is_project_of(then: RetiredSource, task: str, now: StoredSource) -> bool:
-    """Say whether a task reads this project, which may by now have another server and title."""
-    return (then.task, then.project_id) == (task, now.project_id) or is_same_project(then, now)
-
-
 class BlockList:
     """The blocked records of the project that a task reads, within the caller's transaction."""
 
-    def __init__(
-        self, connection: sa.Connection, process: str, task: str, source: StoredSource
-    ) -> None:
-        self._connection, self._process = connection, process
-        self._project = RetiredSource(task, 0, "", source.url, source.project_id, source.title)
+    def __init__(self, connection: sa.Connection, process: str, project: TaskProject) -> None:
+        self._connection, self._process, self._project = connection, process, project
         self._is_own = FORGOTTEN.c.process == process
         exists = sa.inspect(connection).has_table(FORGOTTEN.name)
         rows = connection.execute(FORGOTTEN.select().where(self._is_own)) if exists else ()
         self._salts: dict[str, str] = {}  # by digest
         for row in rows:
-            if is_project_of(RetiredSource(**row.project), task, source):
+            if may_be_same_project(TaskProject(**row.project), project):
                 self._salts[row.digest] = row.salt
 
     def blocked(self, records: Iterable[str]) -> set[str]:

@@ -2,18 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from urllib.parse import urlsplit
 
-from airflow_redcap_etl.core.errors import EtlError, listed
+from airflow_redcap_etl.core.errors import EtlError, counted, listed
 from airflow_redcap_etl.core.option_names import as_either
 from airflow_redcap_etl.formats.redcap.client import RedcapClient
 from airflow_redcap_etl.formats.redcap.load.snapshot import ProjectSnapshot, digest
 from airflow_redcap_etl.formats.redcap.load.stored import (
     FieldMeaning,
-    RetiredSource,
     StoredField,
     StoredSchema,
     StoredSource,
+    is_same_project,
 )
 from airflow_redcap_etl.formats.redcap.project import Field, plain_text, status_field
 from airflow_redcap_etl.formats.redcap.schema.model import TEXT_TYPES
@@ -213,12 +212,6 @@ def withheld_columns(snapshot: ProjectSnapshot, exported: Sequence[str]) -> list
     return [column for field in fields for column in field.columns if column in absent]
 
 
-def is_same_project(old: StoredSource | RetiredSource, new: StoredSource) -> bool:
-    # Project ids are small numbers, so another server may well have the same one.
-    moved = urlsplit(old.url).hostname != urlsplit(new.url).hostname and old.title != new.title
-    return old.project_id == new.project_id and not moved
-
-
 def refuse_other_project(old: StoredSource, new: StoredSource) -> None:
     if not is_same_project(old, new):
         raise EtlError(
@@ -233,8 +226,8 @@ def refuse_lost_columns(withheld: Sequence[str], old: StoredSource) -> None:
     before = set(old.exported)
     if lost := [column for column in withheld if column in before]:
         raise EtlError(
-            f"The token's export rights no longer cover {len(lost)} loaded columns, which would"
-            f" become blank: {listed(lost)}.",
+            f"The token's export rights no longer cover {counted(len(lost), 'loaded column')},"
+            f" which would become blank: {listed(lost)}.",
             SHRINK_FIX,
         )
 
@@ -242,8 +235,8 @@ def refuse_lost_columns(withheld: Sequence[str], old: StoredSource) -> None:
 def refuse_mass_removal(gone: int, known: int) -> None:
     if gone * 2 > known:
         raise EtlError(
-            f"This load would remove {gone} of {known} records. A changed filter or data access"
-            " group looks just like deletion.",
+            f"This load would remove {gone} of {counted(known, 'record')}. A changed filter or data"
+            " access group looks just like deletion.",
             SHRINK_FIX,
         )
 
@@ -251,4 +244,5 @@ def refuse_mass_removal(gone: int, known: int) -> None:
 def refuse_emptied(tables: Sequence[str]) -> None:
     if tables:
         names = listed([f"'{name}'" for name in tables])
-        raise EtlError(f"This load would empty {names}, which now has rows.", SHRINK_FIX)
+        verb = "has" if len(tables) == 1 else "have"
+        raise EtlError(f"This load would empty {names}, which now {verb} rows.", SHRINK_FIX)

@@ -14,23 +14,22 @@ from airflow_redcap_etl.databases.observations import OBSERVATION
 from airflow_redcap_etl.databases.staging import Layout, open_staging
 from airflow_redcap_etl.engine.transaction import Snapshot, Transaction
 from airflow_redcap_etl.formats.redcap.load import observations, retired
-from airflow_redcap_etl.formats.redcap.load.block_list import FORGOTTEN, BlockList, is_project_of
-from airflow_redcap_etl.formats.redcap.load.changes import is_same_project
+from airflow_redcap_etl.formats.redcap.load.block_list import FORGOTTEN, BlockList
 from airflow_redcap_etl.formats.redcap.load.connections import (
     Context,
     LoadDatabase,
     loaded_databases,
 )
-from airflow_redcap_etl.formats.redcap.load.history import erasing, numbering
-from airflow_redcap_etl.formats.redcap.load.history.recording import discard_unpublished
+from airflow_redcap_etl.formats.redcap.load.history import erasing
 from airflow_redcap_etl.formats.redcap.load.history.store import HistoryStore
 from airflow_redcap_etl.formats.redcap.load.plan import Removal
 from airflow_redcap_etl.formats.redcap.load.records import RECORDS
 from airflow_redcap_etl.formats.redcap.load.stored import (
-    RetiredSource,
     RetiredTable,
     StoredSchema,
-    StoredSource,
+    TaskProject,
+    is_same_project,
+    may_be_same_project,
 )
 from airflow_redcap_etl.formats.redcap.load.uploads import forget_files
 from airflow_redcap_etl.formats.redcap.schema.model import DATA_SOURCE
@@ -83,62 +82,49 @@ def forget(context: Context, record: str, tasks: Sequence[str]) -> Receipt:
 
 def unblock(context: Context, record: str, tasks: Sequence[str]) -> bool:
     """Let a forgotten record be loaded again, and say whether it was blocked."""
-    found = []
+    found: list[bool] = []
     for database, chosen in _chosen(context, tasks):
         with database.db.exclusive() as connection:
-            for task, source in chosen.items():
-                block_list = BlockList(connection, context.job.id, task, source)
-                found.append(block_list.remove(record))
+            found += (BlockList(connection, context.job.id, each).remove(record) for each in chosen)
     return any(found)
 
 
-def _chosen(
-    context: Context, tasks: Sequence[str]
-) -> list[tuple[LoadDatabase, dict[str, StoredSource]]]:
+def _chosen(context: Context, tasks: Sequence[str]) -> list[tuple[LoadDatabase, list[TaskProject]]]:
     """Return by database the tasks that read the participant's project, or projects."""
     loaded = []
     for database in loaded_databases(context):
         with database.destination.reading() as snapshot:
             if stored := snapshot.state().details_as(StoredSchema):
-                former = _former_projects(snapshot, context.job.id, stored) if tasks else {}
-                loaded.append((database, former | stored.sources))
-    known = {task: source for _, sources in loaded for task, source in sources.items()}
+                former = _former_projects(snapshot, context.job.id, stored) if tasks else []
+                loaded.append((database, former + stored.projects))
+    known = {project.task: project for _, projects in loaded for project in projects}
     if not known:
         raise EtlError(f"'{context.job.id}' has loaded nothing yet.", "Run it first.")
     if unknown := next((task for task in tasks if task not in known), None):
         fix = suggestion(unknown, known) or "Leave --task out, to see the choices."
         raise EtlError(f"'{context.job.id}' has loaded no task '{unknown}'.", fix)
-    projects = [known[task] for task in tasks or list(known)[:1]]
-    wanted = {t for t, s in known.items() if any(is_same_project(each, s) for each in projects)}
+    named = [known[task] for task in tasks or list(known)[:1]]
+    wanted = {t for t, each in known.items() if any(is_same_project(n, each) for n in named)}
     if not tasks and wanted != known.keys():
         raise EtlError(
             "This workflow reads several projects, in which one id may stand for different people.",
             f"Give --task for each project that has this person: {listed(list(known))}.",
         )
-    found = ((d, {t: s for t, s in sources.items() if t in wanted}) for d, sources in loaded)
-    return [(database, sources) for database, sources in found if sources]
+    found = ((d, [each for each in projects if each.task in wanted]) for d, projects in loaded)
+    return [(database, projects) for database, projects in found if projects]
 
 
-def _former_projects(
-    snapshot: Snapshot, process: str, stored: StoredSchema
-) -> dict[str, StoredSource]:
-    """Return by their names for ``--task`` the projects that are held but no longer loaded."""
+def _former_projects(snapshot: Snapshot, process: str, stored: StoredSchema) -> list[TaskProject]:
+    """Return the projects that are held but no longer loaded, each with a name for ``--task``."""
     history = HistoryStore(snapshot.db, snapshot.connection, process)
     held = [source.project for source in history.sources(history.latest).values()]
     held += (source for table in (stored.retired or {}).values() for source in table.sources)
-    return {
-        f"project-{each.project_id}": StoredSource(
-            number=0,  # which no live row has
-            url=each.url,
-            project_id=each.project_id,
-            title=each.title,
-            fields={},
-            exported=(),
-            hashes={},
-        )
+    former = {
+        each.project_id: replace(each, task=f"project-{each.project_id}", number=0)
         for each in held
-        if not any(is_project_of(each, *now) for now in stored.sources.items())
+        if not any(may_be_same_project(each, now) for now in stored.projects)
     }
+    return list(former.values())
 
 
 class _Erasure:
@@ -149,10 +135,10 @@ class _Erasure:
         context: Context,
         snapshot: Snapshot,
         record: str,
-        tasks: dict[str, StoredSource],
+        projects: list[TaskProject],
         receipt: Receipt,
     ) -> None:
-        self._process, self._record, self._tasks = context.job.id, record, tasks
+        self._process, self._record, self._projects = context.job.id, record, projects
         self._snapshot, self._db, self._connection = snapshot, snapshot.db, snapshot.connection
         stored = snapshot.state().details_as(StoredSchema)
         assert stored
@@ -163,28 +149,22 @@ class _Erasure:
     def holdings(self) -> list[_Holding]:
         """Return what holds the record, in an order fit for deleting, and add it to the receipt."""
         loaded = list(self._in_own_table(RECORDS, self._listed_as_loaded()))
-        found = [*self._in_tables(any(each.rows for each in loaded)), *self._in_others(), *loaded]
-        for each in (each for each in found if each.rows):
+        in_tables = self._in_tables(is_loaded=any(each.rows for each in loaded))
+        found = [each for each in (*in_tables, *self._in_others(), *loaded) if each.rows]
+        for each in found:
             self._receipt.rows[str(self._db), each.table] += each.rows
-        return [each for each in found if each.rows]
+        return found
 
     def perform(self, transaction: Transaction) -> None:
         holdings = self.holdings()
-        discard_unpublished(self._history)
-        for source in self._history_sources():
-            erasing.remove_from_cuts(self._history, source, self._record)
-            numbering.remove_record(self._history, source, self._record)
+        erasing.erase_traces(self._history, self._history_sources(), self._record)
         removed = Counter[str]()
         for each in holdings:
             each.delete()
             removed[each.table] += each.rows
-        for task, project in self._tasks.items():
-            BlockList(self._connection, self._process, task, project).add(self._record)
-            if self._stored.is_tidy and any(f.type == "sql" for f in project.fields.values()):
-                self._receipt.unreached.append("The choices of SQL fields, if they quote records.")
-        for name in _former_projects(transaction, self._process, self._stored).keys() - self._tasks:
-            text = f"A project that is no longer loaded. If it has this person, give --task {name}."
-            self._receipt.unreached.append(text)
+        for project in self._projects:
+            BlockList(self._connection, self._process, project).add(self._record)
+        self._note_unreached()
         transaction.conceal_record(self._record)
         staging = open_staging(self._db, self._process, 0, "forget", Layout())
         staging.create(self._connection)
@@ -197,8 +177,19 @@ class _Erasure:
             left = observed - removed[OBSERVATION]
             transaction.save_details(replace(self._stored, observations=left))
 
-    def _is_chosen(self, project: RetiredSource) -> bool:
-        return any(is_project_of(project, *each) for each in self._tasks.items())
+    def _note_unreached(self) -> None:
+        stored, unreached = self._stored, self._receipt.unreached
+        fields = (field for source in stored.sources.values() for field in source.fields.values())
+        if stored.is_tidy and any(field.type == "sql" for field in fields):
+            unreached.append("The choices of SQL fields, if they quote records.")
+        unreached += (
+            f"A project that is no longer loaded. If it has this person, give --task {each.task}."
+            for each in _former_projects(self._snapshot, self._process, stored)
+            if each not in self._projects
+        )
+
+    def _is_chosen(self, project: TaskProject) -> bool:
+        return any(may_be_same_project(project, each) for each in self._projects)
 
     def _in_tables(self, is_loaded: bool) -> Iterator[_Holding]:
         db, connection = self._db, self._connection
@@ -210,11 +201,8 @@ class _Erasure:
             if not table.sources or not needed.issubset(columns):
                 self._receipt.unreached.append(f"Table '{name}', which does not name its records.")
                 continue
-            # In a folder of files a view is a copy.
-            copies = () if db.capabilities.has_sql else table.views
-            for relation in (
-                each for each in (name, *copies) if db.normalise(each) in self._present
-            ):
+            holders = retired.holders(db, name, table)
+            for relation in (each for each in holders if db.normalise(each) in self._present):
                 for source in sources:
                     found = [
                         id
@@ -242,9 +230,7 @@ class _Erasure:
                 continue
             is_ours = stored.is_tidy and name in _OF_RECORDS
             columns = stored.columns.get(name) or db.column_names(self._connection, name)
-            table = retired.as_retired(
-                name, [tidy.RECORD_ID.name] if is_ours else columns, stored, stored.sources
-            )
+            table = retired.as_retired(name, [tidy.RECORD_ID.name] if is_ours else columns, stored)
             # A workflow's table has the id columns of only those tasks that fill it.
             if filling := tuple(each for each in table.sources if each.id_column in columns):
                 table = replace(table, sources=filling)
@@ -254,11 +240,12 @@ class _Erasure:
     def _in_others(self) -> Iterator[_Holding]:
         db, connection, record = self._db, self._connection, self._record
         rejects = self._snapshot.rejects
-        for source in self._tasks.values():
+        for source in self._projects:
             remove = partial(rejects.remove, [record], source=source.number)
             yield _Holding(_REJECTS, rejects.count_of(record, source.number), remove)
-        everywhere = self._tasks.keys() >= self._stored.sources.keys()
-        tasks = None if everywhere else list(self._tasks)
+        names = [project.task for project in self._projects]
+        everywhere = self._stored.sources.keys() <= set(names)
+        tasks = None if everywhere else names
         if rows := observations.rows_about(db, connection, self._process, tasks, record):
             count = db.execute(connection, f"SELECT COUNT(*) {rows}").scalar_one()
             yield _Holding(OBSERVATION, count, partial(db.execute, connection, f"DELETE {rows}"))
@@ -266,7 +253,7 @@ class _Erasure:
         is_unlisted = everywhere and not self._history.latest
         for number in [None] if is_unlisted else self._history_sources():
             for table in erasing.HOLDERS:
-                chosen = erasing.rows_of(self._history, table, number, record)
+                chosen = self._history.own(table, number) & (table.c.record_id == record)
                 yield from self._in_own_table(table, chosen)
 
     def _history_sources(self) -> list[int]:
@@ -274,7 +261,7 @@ class _Erasure:
         return [number for number, source in sources.items() if self._is_chosen(source.project)]
 
     def _listed_as_loaded(self) -> sa.ColumnElement[bool]:
-        column, numbers = RECORDS.c, [source.number for source in self._tasks.values()]
+        column, numbers = RECORDS.c, [source.number for source in self._projects]
         is_own = (column.process == self._process) & column.source.in_(numbers)
         return is_own & (column.record_id == self._record)
 

@@ -14,17 +14,11 @@ from airflow_redcap_etl.databases.observations import OBSERVATION
 from airflow_redcap_etl.engine.writers.live import LiveTables
 from airflow_redcap_etl.formats.redcap.declared import DeclaredLayout
 from airflow_redcap_etl.formats.redcap.extraction import page_size
-from airflow_redcap_etl.formats.redcap.load import (
-    changes,
-    named_records,
-    observations,
-    retired,
-    selection,
-)
+from airflow_redcap_etl.formats.redcap.load import changes, observations, retired, selection
 from airflow_redcap_etl.formats.redcap.load.block_list import BlockList
 from airflow_redcap_etl.formats.redcap.load.connections import Context, LoadDatabase
 from airflow_redcap_etl.formats.redcap.load.design import Design, design_of
-from airflow_redcap_etl.formats.redcap.load.history import recording
+from airflow_redcap_etl.formats.redcap.load.history import obstacles
 from airflow_redcap_etl.formats.redcap.load.history.store import HistoryStore
 from airflow_redcap_etl.formats.redcap.load.live import refuse_refill, why_not_intact
 from airflow_redcap_etl.formats.redcap.load.plan import (
@@ -47,7 +41,7 @@ MAX_PAGES_HELD = 16  # where one writer at a time means that a batch is read bef
 
 
 class Planner:
-    """Without guards it plans as if nothing had been loaded, as a comparison needs."""
+    """Plans one database's load. Without guards, it plans as if nothing had been loaded."""
 
     def __init__(self, context: Context, database: LoadDatabase, is_guarded: bool = True) -> None:
         self.context, self.settings, self.options = context, context.job.settings, context.options
@@ -151,7 +145,7 @@ class Planner:
     def _leave_out_forgotten(
         self, connection: sa.Connection, task: str, stored: StoredSchema, listing: RecordListing
     ) -> None:
-        block_list = BlockList(connection, self.context.job.id, task, stored.sources[task])
+        block_list = BlockList(connection, self.context.job.id, stored.project(task))
         if forgotten := block_list.blocked(listing.fingerprints):
             self.context.log(f"Records left out as forgotten: {len(forgotten)}", task=task)
             for record in forgotten:
@@ -163,10 +157,10 @@ class Planner:
         if not self.settings.history:
             return None
         store = HistoryStore(self.db, connection, self.context.job.id)
-        recording.refuse_files(self.db)
-        recording.refuse_taken_name(store, stored)
+        obstacles.refuse_files(self.db)
+        obstacles.refuse_taken_name(store, stored)
         schemas = {snapshot.task.name: snapshot.schema for snapshot in design.snapshots}
-        return recording.why_not_continued(store, stored, schemas) if self.last else None
+        return obstacles.why_not_continued(store, stored, schemas) if self.last else None
 
     def _earlier_tables(self, layout: DeclaredLayout) -> EarlierTables:
         """REDCap-ETL drops label views with their tables, whether or not they are still wanted."""
@@ -208,7 +202,7 @@ class Planner:
         if options.full or not (options.is_partial or self.settings.incremental):
             return "full", "it was asked for" if options.full else "'incremental' is off"
         if obstacle := self._merge_obstacle(live, stored, has_exact_ids) or other:
-            named_records.refuse_full_load(self.context.run, obstacle)
+            selection.refuse_full_load(self.context.run, obstacle)
             return "full", obstacle
         if options.is_partial:
             return (
@@ -300,8 +294,7 @@ class Planner:
         if mode in ("full", "incremental"):
             ids = due if mode == "incremental" else list(listing.fingerprints)
         else:
-            named_records.refuse_unseparated(self.context.run, listing.fingerprints)
-            ids = selection.requested_records(listing, self.options)
+            ids = selection.requested_records(listing, self.context.run)
         if mode != "full":
             self.context.log(
                 f"Records to reload: {len(ids)}; to remove: {len(gone)}", task=snapshot.task.name
@@ -309,7 +302,10 @@ class Planner:
         if mode == "records" and (
             unknown := len(set(self.options.records) - set(listing.fingerprints))
         ):
-            text = f"{unknown} of the named records are not in the project, or not in its filter."
+            verb = "is" if unknown == 1 else "are"
+            text = (
+                f"{unknown} of the named records {verb} not in the project, or not in its filter."
+            )
             self.context.log(text, "warning", snapshot.task.name)
         cells, most = listing.rows_per_record * width, snapshot.task.batch_size
         size = page_size(snapshot.schema, len(ids), cells, most, self.settings.max_requests)

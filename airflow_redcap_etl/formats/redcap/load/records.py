@@ -16,7 +16,7 @@ from airflow_redcap_etl.formats.redcap.schema.model import DATA_SOURCE
 GONE = -1  # in place of a batch number
 UNDELIVERED = "undelivered"  # in place of a record's fingerprint, and equal to none
 _RECORDS_A_WRITE = 50_000
-_IDS_AT_ONCE = 500
+IDS_AT_ONCE = 500
 
 RECORDS = sa.Table(
     "_etl_records",
@@ -83,7 +83,7 @@ class RunRecords:
     def postpone(self, connection: sa.Connection, source: int, ids: Sequence[str]) -> None:
         """Leave undelivered records to the next run, though the cutoff will pass their edits."""
         run, loaded = self.table, RECORDS.update().where(RECORDS.c.process == self._process)
-        for some in in_groups(ids, _IDS_AT_ONCE):
+        for some in in_groups(ids, IDS_AT_ONCE):
             connection.execute(
                 run.delete().where(run.c.source == source, run.c.record_id.in_(some))
             )
@@ -93,7 +93,7 @@ class RunRecords:
     def fetch_again(self, connection: sa.Connection, source: int, ids: Sequence[str]) -> None:
         """Have the next run reload these records, though this one publishes them."""
         run = self.table
-        for some in in_groups(ids, _IDS_AT_ONCE):
+        for some in in_groups(ids, IDS_AT_ONCE):
             chosen = run.c.source == source, run.c.record_id.in_(some)
             connection.execute(run.update().where(*chosen).values(fingerprint=UNDELIVERED))
 

@@ -3,7 +3,7 @@
 They keep their rows, which may be the only copy, but a record that leaves the load leaves them too.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,13 +15,12 @@ from airflow_redcap_etl.databases.deleting import delete_rows
 from airflow_redcap_etl.databases.observations import OBSERVATION
 from airflow_redcap_etl.engine.transaction import Snapshot
 from airflow_redcap_etl.formats.redcap.declared import Column, Table
-from airflow_redcap_etl.formats.redcap.load.changes import is_same_project
 from airflow_redcap_etl.formats.redcap.load.plan import Removal, StoredId
 from airflow_redcap_etl.formats.redcap.load.stored import (
-    RetiredSource,
     RetiredTable,
     StoredSchema,
-    StoredSource,
+    TaskProject,
+    is_same_project,
 )
 from airflow_redcap_etl.formats.redcap.schema.model import DATA_SOURCE
 from airflow_redcap_etl.formats.redcap.tidy.tables import RECORD_ID
@@ -36,10 +35,7 @@ def retired_tables(
     if last is None:
         return {}
     db, connection, ownership = snapshot.db, snapshot.connection, snapshot.ownership
-    leaving = {
-        name: as_retired(name, columns, last, last.sources)
-        for name, columns in last.columns.items()
-    }
+    leaving = {name: as_retired(name, columns, last) for name, columns in last.columns.items()}
     earlier = _untracked(snapshot, last) if last.retired is None else last.retired
     kinds, owners = db.published(connection), ownership.owners()
     wanted = {db.normalise(name) for name in (*new.columns, *new.views)}
@@ -62,18 +58,16 @@ def retired_tables(
     return retired
 
 
-def as_retired(
-    name: str, columns: Collection[str], last: StoredSchema, sources: Mapping[str, StoredSource]
-) -> RetiredTable:
-    def retired(task: str, source: StoredSource) -> RetiredSource:
-        number, id_column = source.number, source.id_column or next(iter(source.fields))
-        if last.is_tidy:
-            number, id_column = 0, id_column if id_column in columns else RECORD_ID.name
-        return RetiredSource(task, number, id_column, source.url, source.project_id, source.title)
+def as_retired(name: str, columns: Collection[str], last: StoredSchema) -> RetiredTable:
+    """Describe one of the last load's tables as it would be remembered once it is retired."""
+
+    def in_table(project: TaskProject) -> TaskProject:
+        id_column = project.id_column if project.id_column in columns else RECORD_ID.name
+        return replace(project, number=0, id_column=id_column) if last.is_tidy else project
 
     return RetiredTable(
         key=next(iter(columns)),
-        sources=tuple(retired(task, source) for task, source in sources.items()),
+        sources=tuple(map(in_table, last.projects)),
         views=tuple(view for view, table in last.views.items() if table == name),
     )
 
@@ -92,12 +86,13 @@ def _untracked(snapshot: Snapshot, last: StoredSchema) -> dict[str, RetiredTable
         if run.rows and run.previous_cutoff is None:
             break  # a first load, or one after a reset: earlier ones may be of another project
     # A workflow's tasks may have had other numbers then, so its rows cannot be told apart.
-    sources = last.sources if list(last.sources) == [""] else {}
+    sources = tuple(last.projects) if list(last.sources) == [""] else ()
     suffixes = {view.removeprefix(table) for view, table in last.views.items()}
     kinds = db.published(connection)
     return {
-        name: replace(
-            as_retired(name, db.column_names(connection, name) or [""], last, sources),
+        name: RetiredTable(
+            key=next(iter(db.column_names(connection, name)), ""),
+            sources=sources,
             views=tuple(name + suffix for suffix in suffixes),
         )
         for name in dict.fromkeys(names)
@@ -105,7 +100,7 @@ def _untracked(snapshot: Snapshot, last: StoredSchema) -> dict[str, RetiredTable
     }
 
 
-def _followed(source: RetiredSource, last: StoredSchema, new: StoredSchema) -> RetiredSource:
+def _followed(source: TaskProject, last: StoredSchema, new: StoredSchema) -> TaskProject:
     """Follow a task that was renamed, or whose server moved."""
     renamed = [task for task in new.sources if task not in last.sources]
     for task in [source.task] if source.task in new.sources else renamed:
@@ -123,7 +118,7 @@ def unfollowed(stored: StoredSchema) -> list[str]:
     ]
 
 
-def _is_read(source: RetiredSource, stored: StoredSchema) -> bool:
+def _is_read(source: TaskProject, stored: StoredSchema) -> bool:
     return source.task in stored.sources and is_same_project(source, stored.sources[source.task])
 
 
@@ -183,14 +178,18 @@ def _held(
         for source in table.sources:
             if source.task != task or not _is_read(source, stored):
                 continue
-            copies = () if db.capabilities.has_sql else table.views  # there a view is a copy
-            for relation in (name, *copies):
+            for relation in holders(db, name, table):
                 ids = set(stored_ids(db, connection, relation, source))
                 yield Removal(relation, source.number, source.id_column, list(ids))
 
 
+def holders(db: Adapter, name: str, table: RetiredTable) -> tuple[str, ...]:
+    """Return what holds a table's rows. In a folder of files, each of its views is a copy."""
+    return (name,) if db.capabilities.has_sql else (name, *table.views)
+
+
 def stored_ids(
-    db: Adapter, connection: sa.Connection, table: str, source: RetiredSource
+    db: Adapter, connection: sa.Connection, table: str, source: TaskProject
 ) -> Iterator[StoredId]:
     """Yield the record id of each row that a table has from this source."""
     numbers = [Column(DATA_SOURCE, "int")] if source.number else []

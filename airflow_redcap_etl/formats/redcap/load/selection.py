@@ -1,12 +1,13 @@
 """Which records a run fetches, and which have gone."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from airflow_redcap_etl.core.background import in_background
 from airflow_redcap_etl.core.errors import EtlError, TransientError
 from airflow_redcap_etl.core.groups import in_groups
-from airflow_redcap_etl.core.run import RunOptions
+from airflow_redcap_etl.core.run import Run, RunOptions
 from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.formats.redcap import source
 from airflow_redcap_etl.formats.redcap.declared import Column
@@ -32,7 +33,7 @@ class RecordListing:
 def list_records(
     snapshot: ProjectSnapshot, options: RunOptions, since: datetime | None, zone: str | None
 ) -> RecordListing:
-    """Changes are those in the interval asked for or, failing that, those after ``since``."""
+    """List the records, with those saved in the interval asked for or else after ``since``."""
     client, record_id = snapshot.client, snapshot.project.record_id
     start, end = options.start, options.end
     if since and not options.is_partial:
@@ -61,11 +62,31 @@ def due_records(listing: RecordListing, known: dict[str, str]) -> list[str]:
     return [r for r, found in fingerprints if r in listing.changed or known.get(r) != found]
 
 
-def requested_records(listing: RecordListing, options: RunOptions) -> list[str]:
+def refuse_full_load(run: Run, obstacle: str) -> None:
+    """Stop before a full load takes the place of the named records', and removes others."""
+    if run.options.records:
+        raise EtlError(
+            f"The named records cannot be reloaded alone, because {obstacle}.",
+            "No record was loaded or removed. To load the whole project, run without"
+            f" {run.option_name('records')}.",
+        )
+
+
+def requested_records(listing: RecordListing, run: Run) -> list[str]:
+    """Return the records that a partial run asks for, by their ids or by when they were saved."""
+    options, known = run.options, listing.fingerprints
+    for name in options.records:  # "3 6" is not split, since one id may have a space in it
+        if name not in known and all(
+            part in known for part in re.split(r"[\s;]+", name.strip(";"))
+        ):
+            raise EtlError(
+                f"Some ids in {run.option_name('records')} are separated by spaces or semicolons.",
+                "Separate them with commas, as in 101,102.",
+            )
     chosen = set(options.records or listing.changed)
     if options.records and (options.start or options.end):
         chosen &= listing.changed
-    return [record for record in listing.fingerprints if record in chosen]
+    return [record for record in known if record in chosen]
 
 
 def confirm_gone(snapshot: ProjectSnapshot, gone: list[str]) -> None:

@@ -5,10 +5,10 @@ from airflow_redcap_etl.core.version import __version__
 from airflow_redcap_etl.formats.redcap.load.connections import Context, databases, loaded_databases
 from airflow_redcap_etl.formats.redcap.load.design import design_of
 from airflow_redcap_etl.formats.redcap.load.history.cutting import check_cut_of_run
-from airflow_redcap_etl.formats.redcap.load.history.recording import refuse_files
-from airflow_redcap_etl.formats.redcap.load.named_records import refuse_full_load
+from airflow_redcap_etl.formats.redcap.load.history.obstacles import refuse_files
 from airflow_redcap_etl.formats.redcap.load.planning import why_never_merged
 from airflow_redcap_etl.formats.redcap.load.run_log import open_log_tables
+from airflow_redcap_etl.formats.redcap.load.selection import refuse_full_load
 from airflow_redcap_etl.formats.redcap.load.user_sql import refuse_unsplittable
 
 

@@ -1,6 +1,7 @@
 """What a load stores for the next one. It outlives releases, so fields may only be added."""
 
 from typing import Any
+from urllib.parse import urlsplit
 
 from msgspec import Struct, field
 
@@ -32,27 +33,38 @@ class StoredSource(Struct, frozen=True, kw_only=True):
     title: str
     fields: dict[str, StoredField]
     exported: tuple[str, ...]
-    hashes: dict[str, str]  # what a change would be called -> its digest
+    hashes: dict[str, str]  # digests of what the load rests on, by their names in messages
     # Older state lacks the rest.
     id_column: str | None = None
     missing_codes: dict[str, str] | None = None
     repeating: tuple[str, ...] | None = None  # each form or event that repeats, in words
 
 
-class RetiredSource(Struct, frozen=True):
-    """The task whose records a retired table holds, as it was when it last loaded the table."""
+class TaskProject(Struct, frozen=True):
+    """A task and its project, as a retired table, history or the block list remembers them."""
 
     task: str
-    number: int  # 0 in the tidy layout, whose tables name no data source
+    number: int  # 0 where no row names it as its data source, as in the tidy layout
     id_column: str
     url: str
     project_id: int
     title: str
 
 
+def is_same_project(old: StoredSource | TaskProject, new: StoredSource | TaskProject) -> bool:
+    # Project ids are small numbers, so another server may well have the same one.
+    moved = urlsplit(old.url).hostname != urlsplit(new.url).hostname and old.title != new.title
+    return old.project_id == new.project_id and not moved
+
+
+def may_be_same_project(old: TaskProject, new: TaskProject) -> bool:
+    """Also accept a task whose project has kept its id, but has another server and title."""
+    return (old.task, old.project_id) == (new.task, new.project_id) or is_same_project(old, new)
+
+
 class RetiredTable(Struct, frozen=True):
     key: str
-    sources: tuple[RetiredSource, ...]
+    sources: tuple[TaskProject, ...]
     views: tuple[str, ...]
 
 
@@ -83,3 +95,12 @@ class StoredSchema(Struct, frozen=True, kw_only=True):
     stored_names: StoredNames = field(default_factory=StoredNames)
     is_tidy: bool = False
     tables: dict[str, StoredTable] | None = None  # for exports; None in older state
+
+    def project(self, task: str) -> TaskProject:
+        each = self.sources[task]
+        id_column = each.id_column or next(iter(each.fields))
+        return TaskProject(task, each.number, id_column, each.url, each.project_id, each.title)
+
+    @property
+    def projects(self) -> list[TaskProject]:
+        return [self.project(task) for task in self.sources]

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.errors import EtlError, counted
 from airflow_redcap_etl.core.status import Cut
 from airflow_redcap_etl.engine.transaction import Transaction
 from airflow_redcap_etl.formats.redcap.load.connections import Context, loaded_databases
@@ -52,4 +52,4 @@ def take_cut_of_run(context: Context, transaction: Transaction) -> None:
         # An earlier attempt to end the run may have taken it already.
         taken = (cut for cut in cuts(store) if (cut.name, cut.load_number) == wanted)
         cut = next(taken, None) or take_cut(store, name)
-        context.log(f"The cut '{name}' has {cut.records} records in {db}.")
+        context.log(f"The cut '{name}' has {counted(cut.records, 'record')} in {db}.")

@@ -8,9 +8,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from airflow_redcap_etl.formats.redcap.load.changes import is_same_project
 from airflow_redcap_etl.formats.redcap.load.history.values import KEY_COLUMNS
-from airflow_redcap_etl.formats.redcap.load.stored import RetiredSource, StoredSchema, StoredSource
+from airflow_redcap_etl.formats.redcap.load.stored import (
+    StoredSchema,
+    StoredSource,
+    TaskProject,
+    is_same_project,
+)
 from airflow_redcap_etl.formats.redcap.project import box_code
 from airflow_redcap_etl.formats.redcap.schema import TaskSchema
 
@@ -18,7 +22,7 @@ from airflow_redcap_etl.formats.redcap.schema import TaskSchema
 class Source(Struct, frozen=True):
     """A project that history has followed. Without columns, the load no longer reads it."""
 
-    project: RetiredSource
+    project: TaskProject
     columns: tuple[str, ...] = ()  # of the export, as far as the load reads them
     zeros: tuple[str, ...] = ()  # in which REDCap writes 0 for a blank
     left_out: tuple[str, ...] = ()  # which the project has, and the load does not read
@@ -28,14 +32,14 @@ class Source(Struct, frozen=True):
 Sources = dict[int, Source]
 
 
-class Design(Struct, frozen=True):
-    """It outlives releases, so its parts may only gain fields that have defaults."""
+class PastDesign(Struct, frozen=True):
+    """A load's design. It outlives releases, so its parts may only gain fields with defaults."""
 
     stored: StoredSchema
     schemas: dict[int, TaskSchema]  # by source
 
 
-def design_of(
+def encoded_design(
     stored: StoredSchema, schemas: Mapping[str, TaskSchema], sources: Sources
 ) -> tuple[bytes, bytes]:
     """Return the sources and the design as JSON, less what varies between runs of one design."""
@@ -50,9 +54,8 @@ def design_of(
         for number, source in sorted(sources.items(), key=lambda each: each[1].project.number)
         if source.columns
     }
-    return msgspec.json.encode(dict(sorted(sources.items()))), msgspec.json.encode(
-        Design(lasting, by_source)
-    )
+    encode = msgspec.json.encode
+    return encode(dict(sorted(sources.items()))), encode(PastDesign(lasting, by_source))
 
 
 def digest_of(sources: bytes, design: bytes) -> str:
@@ -68,7 +71,7 @@ def sources_of(stored: StoredSchema, schemas: Mapping[str, TaskSchema], last: So
         free = [n for n, s in sources.items() if not s.columns and is_same_project(s.project, now)]
         free.sort(key=lambda number: sources[number].project.task != task)
         number = free[0] if free else next(n for n in count(now.number) if n not in sources)
-        sources[number] = _source(task, now, schemas[task])
+        sources[number] = _source(stored.project(task), now, schemas[task])
     return sources
 
 
@@ -81,14 +84,11 @@ def kept_columns(stored: StoredSource, schema: TaskSchema) -> tuple[str, ...]:
     return tuple(dict.fromkeys([schema.record_id, *(n for n in stored.exported if n in read)]))
 
 
-def _source(task: str, stored: StoredSource, schema: TaskSchema) -> Source:
+def _source(project: TaskProject, stored: StoredSource, schema: TaskSchema) -> Source:
     columns = kept_columns(stored, schema)
     zeros = {name for boxes in _checkboxes(stored) for name in boxes}
     zeros |= {f"{field.meaning.form}_complete" for field in stored.fields.values() if field.meaning}
     left_out = {*stored.exported, *stored.fields, *zeros} - set(columns)
-    project = RetiredSource(
-        task, stored.number, schema.record_id, stored.url, stored.project_id, stored.title
-    )
     return Source(project, columns, tuple(sorted(zeros)), tuple(sorted(left_out)))
 
 

@@ -12,9 +12,8 @@ from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.core.groups import in_groups
 from airflow_redcap_etl.engine.dataset import Column, Table
 from airflow_redcap_etl.formats.redcap.load.connections import Context, loaded_databases
-from airflow_redcap_etl.formats.redcap.load.history.comparing import Comparison, Place
+from airflow_redcap_etl.formats.redcap.load.history.changes import CHANGE_COLUMNS, Comparison, Place
 from airflow_redcap_etl.formats.redcap.load.history.cuts import find
-from airflow_redcap_etl.formats.redcap.load.history.recording import CHANGE_COLUMNS
 from airflow_redcap_etl.formats.redcap.load.history.store import (
     HistoryStore,
     PastLoad,

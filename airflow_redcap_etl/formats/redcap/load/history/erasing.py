@@ -1,23 +1,25 @@
 """Takes one record out of history, and keeps the cuts' checksums true."""
 
-import sqlalchemy as sa
+from collections.abc import Iterable
 
+from airflow_redcap_etl.formats.redcap.load.history import numbering
 from airflow_redcap_etl.formats.redcap.load.history.cuts import cuts, find
 from airflow_redcap_etl.formats.redcap.load.history.store import HistoryStore
 from airflow_redcap_etl.formats.redcap.load.history.tables import CHANGES, CUTS, LATEST, UNDO
 from airflow_redcap_etl.formats.redcap.load.history.values import Checksum
 
-HOLDERS = (CHANGES, LATEST, UNDO)
+HOLDERS = (CHANGES, LATEST, UNDO)  # the tables in which a record has rows of its own
 
 
-def rows_of(
-    store: HistoryStore, table: sa.Table, source: int | None, record: str
-) -> sa.ColumnElement[bool]:
-    return store.own(table, source) & (table.c.record_id == record)
+def erase_traces(store: HistoryStore, sources: Iterable[int], record: str) -> None:
+    """Erase all but the record's own rows, which this needs, and which the caller deletes next."""
+    store.discard_unpublished()
+    for source in sources:
+        _remove_from_cuts(store, source, record)
+        numbering.remove_record(store, source, record)
 
 
-def remove_from_cuts(store: HistoryStore, source: int, record: str) -> None:
-    """Take the record's digest out of each cut that has it. Its rows must not yet be deleted."""
+def _remove_from_cuts(store: HistoryStore, source: int, record: str) -> None:
     for cut in cuts(store):
         load = find(store, cut.name).load
         for _, text in store.past_texts(source, load, only=record):

@@ -5,7 +5,7 @@ stored as differences, many records together, which takes a few bits a row.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import accumulate
 
 import msgspec
@@ -26,6 +26,10 @@ class _Packed(msgspec.Struct, array_like=True):
     # From each row to the next: through the list of records, and through the keys.
     record_steps: list[int]
     key_steps: list[int]
+
+
+def of_tables(tables: Mapping[str, pl.DataFrame], records: Mapping[str, pl.Series]) -> Numbering:
+    return {n: pl.DataFrame({"record": records[n], "key": tables[n].to_series()}) for n in records}
 
 
 def pack(numbering: Numbering) -> bytes:

@@ -12,16 +12,16 @@ from typing import IO
 import polars as pl
 from msgspec.structs import replace
 
+from airflow_redcap_etl.core.errors import counted
 from airflow_redcap_etl.databases.snapshots import HeldTable
 from airflow_redcap_etl.engine.dataset import Dataset, Load
 from airflow_redcap_etl.engine.loaded import LoadedTable, dataset_tables
 from airflow_redcap_etl.formats.redcap.extraction import CELLS_PER_CHUNK
 from airflow_redcap_etl.formats.redcap.layouts import transform
-from airflow_redcap_etl.formats.redcap.load.changes import is_same_project
 from airflow_redcap_etl.formats.redcap.load.connections import Context, loaded_databases
 from airflow_redcap_etl.formats.redcap.load.dataset import described_tables
 from airflow_redcap_etl.formats.redcap.load.history.cuts import Point, find
-from airflow_redcap_etl.formats.redcap.load.history.designs import Design
+from airflow_redcap_etl.formats.redcap.load.history.designs import PastDesign
 from airflow_redcap_etl.formats.redcap.load.history.numbering import numbering_of
 from airflow_redcap_etl.formats.redcap.load.history.store import (
     HistoryStore,
@@ -29,7 +29,12 @@ from airflow_redcap_etl.formats.redcap.load.history.store import (
 )
 from airflow_redcap_etl.formats.redcap.load.history.values import Checksum, DamagedError
 from airflow_redcap_etl.formats.redcap.load.keys import known_keys, with_keys
-from airflow_redcap_etl.formats.redcap.load.stored import StoredField, StoredSchema, StoredSource
+from airflow_redcap_etl.formats.redcap.load.stored import (
+    StoredField,
+    StoredSchema,
+    StoredSource,
+    is_same_project,
+)
 from airflow_redcap_etl.formats.redcap.tidy.tables import FILES
 from airflow_redcap_etl.formats.redcap.tidy.transform import project_tables
 
@@ -79,7 +84,7 @@ def past_dataset(context: Context, wanted: str | datetime) -> Iterator[Dataset]:
         load = max((point.load for point in points), key=lambda each: each.time)
         cuts = [point.cut for point in points if point.cut]
         if forgotten := sum(cut.forgotten for cut in cuts):
-            count = "1 record was" if forgotten == 1 else f"{forgotten} records were"
+            count = f"{counted(forgotten, 'record')} {'was' if forgotten == 1 else 'were'}"
             context.log(f"{count} removed from the cut '{wanted}' by 'forget'.", "warning")
         as_of = wanted if isinstance(wanted, str) else wanted.isoformat()
         made = Load(load.run_id, load.time, as_of, forgotten)
@@ -87,7 +92,7 @@ def past_dataset(context: Context, wanted: str | datetime) -> Iterator[Dataset]:
 
 
 def _frames(
-    context: Context, store: HistoryStore, point: Point, design: Design
+    context: Context, store: HistoryStore, point: Point, design: PastDesign
 ) -> Iterator[tuple[str, pl.DataFrame]]:
     """Yield the rows of the load's tables, and then fail if they are not what the cut was."""
     checksum = Checksum()
@@ -126,7 +131,7 @@ def _chunks(texts: Iterator[tuple[str, bytes]]) -> Iterator[list[tuple[str, byte
 
 
 def _with_todays_flags(then: StoredSchema, today: StoredSchema | None) -> StoredSchema:
-    """A field that has since been flagged as an identifier was one then, too."""
+    """Flag as identifiers the fields that have been flagged since, as they were ones then too."""
 
     def flagged(name: str, field: StoredField, source: StoredSource) -> StoredField:
         later = (s for s in (today.sources.values() if today else ()) if is_same_project(source, s))

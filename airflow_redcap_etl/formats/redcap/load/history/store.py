@@ -1,4 +1,4 @@
-"""Reads one process's history in one database."""
+"""One process's history in one database."""
 
 import re
 from collections import defaultdict
@@ -16,10 +16,9 @@ from airflow_redcap_etl.core.groups import in_groups
 from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.databases.schema import TableName, TableSchema
 from airflow_redcap_etl.databases.snapshots import hold_tables
-from airflow_redcap_etl.formats.redcap.load.history.designs import Design, Sources, digest_of
+from airflow_redcap_etl.formats.redcap.load.history.designs import PastDesign, Sources, digest_of
 from airflow_redcap_etl.formats.redcap.load.history.tables import (
     DESIGNS,
-    IDS_AT_ONCE,
     LATEST,
     LOADS,
     UNDO,
@@ -31,6 +30,7 @@ from airflow_redcap_etl.formats.redcap.load.history.values import (
     Undo,
     decompressed,
 )
+from airflow_redcap_etl.formats.redcap.load.records import IDS_AT_ONCE
 
 RECORDS_AT_ONCE = 100  # with their values, which may be long
 
@@ -95,11 +95,11 @@ class HistoryStore:
             self._sources[load.design] = msgspec.json.decode(found, type=Sources)
         return self._sources[load.design]
 
-    def design(self, load: PastLoad) -> Design:
+    def design(self, load: PastLoad) -> PastDesign:
         sources, content = self._design_row(load, DESIGNS.c.sources, DESIGNS.c.content)
         if digest_of(sources, content) != load.design:
             raise DamagedError("a design does not match its checksum")
-        return msgspec.json.decode(content, type=Design)
+        return msgspec.json.decode(content, type=PastDesign)
 
     def _design_row(self, load: PastLoad, *columns: sa.Column[Any]) -> Sequence[bytes]:
         query = sa.select(*columns).where(self.own(DESIGNS), DESIGNS.c.digest == load.design)
@@ -124,23 +124,22 @@ class HistoryStore:
         return set(self.connection.scalars(query))
 
     def digests(self, source: int, ids: Sequence[str]) -> dict[str, str]:
-        return {
-            record: digest
-            for some in in_groups(ids, IDS_AT_ONCE)
-            for record, digest in self._of_records(LATEST, source, some, "digest")
-        }
+        groups = in_groups(ids, IDS_AT_ONCE)
+        queries = (self._of_records(source, some, LATEST.c.digest) for some in groups)
+        return {id: digest for query in queries for id, digest in self.connection.execute(query)}
 
     def texts(self, source: int, ids: Sequence[str]) -> dict[str, bytes]:
         """Return the latest text of those among a few records that have one."""
-        found = self._of_records(LATEST, source, ids, "content")
+        found = self.connection.execute(self._of_records(source, ids, LATEST.c.content))
         return {record: decompressed(content) for record, content in found}
 
     def versions(self, source: int, ids: Sequence[str], after: int) -> Iterator[Versions]:
         """Yield these records in this order, each with the changes that followed a load."""
-        is_later = UNDO.c.load_number > after
+        load = UNDO.c.load_number
         for some in in_groups(ids, RECORDS_AT_ONCE):
             texts, undos = self.texts(source, some), defaultdict(list)
-            found = self._of_records(UNDO, source, some, "load_number", "content", where=is_later)
+            query = self._of_records(source, some, load, UNDO.c.content).where(load > after)
+            found = self.connection.execute(query)
             for record, number, content in sorted(found, key=lambda row: -row[1]):
                 undos[record].append((number, content))
             for record in some:
@@ -161,16 +160,20 @@ class HistoryStore:
                 yield each.record, each.text
 
     def _of_records(
-        self,
-        table: sa.Table,
-        source: int,
-        ids: Sequence[str],
-        *names: str,
-        where: sa.ColumnElement[bool] | None = None,
-    ) -> Sequence[Sequence[Any]]:
-        query = sa.select(*table.c[("record_id", *names)])
-        query = query.where(self.own(table, source), table.c.record_id.in_(ids))
-        return self.connection.execute(query if where is None else query.where(where)).all()
+        self, source: int, ids: Sequence[str], *columns: sa.Column[Any]
+    ) -> sa.Select[*tuple[Any, ...]]:
+        record = columns[0].table.c.record_id
+        return sa.select(record, *columns).where(
+            self.own(columns[0].table, source), record.in_(ids)
+        )
+
+    def discard_unpublished(self) -> None:
+        """Delete the values that a first load with history wrote, if it was never published."""
+        own, execute = self.own(LATEST), self.connection.execute
+        # We look first, since even a DELETE that finds nothing can wait for another process's rows.
+        some = sa.select(LATEST.c.source).where(own).limit(1)
+        if self.exists and not self.latest and execute(some).first():
+            execute(LATEST.delete().where(own))
 
 
 @contextmanager

@@ -8,7 +8,6 @@ from airflow_redcap_etl.databases.column_types import Bytes, ExactText, LongText
 from airflow_redcap_etl.formats.redcap.project import EVENT, INSTANCE, INSTRUMENT
 
 METADATA = sa.MetaData()
-IDS_AT_ONCE = 500
 
 
 def _key(name: str, type_: Any = sa.Integer) -> sa.Column[Any]:

@@ -3,11 +3,16 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import polars as pl
+import sqlalchemy as sa
+
 from airflow_redcap_etl.formats.redcap.load.history.designs import Source
+from airflow_redcap_etl.formats.redcap.load.history.tables import CHANGES
 from airflow_redcap_etl.formats.redcap.load.history.values import RowKey, Rows
 from airflow_redcap_etl.formats.redcap.project import GROUP
 
-# A value's event, instance and column. Its form is left out, so that renaming one changes nothing.
+# A value's event, instance and column, and the number of earlier values that have all three too.
+# Its form is left out, so that renaming one changes nothing.
 Place = tuple[str, str, str, int]
 _Cells = dict[Place, tuple[RowKey, str]]
 _WHOLE_RECORD: RowKey = ("", "", "", 0)
@@ -21,6 +26,13 @@ class Change(NamedTuple):
     old: str | None
     new: str | None
     kind: str
+
+
+# The first columns of redcap_changes: the record's id, and then a change's fields.
+CHANGE_COLUMNS = pl.Schema(
+    (str(column.name), pl.Int64 if isinstance(column.type, sa.Integer) else pl.String)
+    for column in list(CHANGES.c)[: 1 + len(Change._fields)]
+)
 
 
 class Comparison:
