@@ -49,7 +49,7 @@ def inline_secrets(workflow: Workflow) -> list[InlineSecret]:
 def mails(
     workflow: Workflow, report: Report | None, log_of: Callable[[Sequence[TaskConfig]], list[str]]
 ) -> list[Mail]:
-    """Tasks with the same sender, recipients and subject share one mail."""
+    """Return a mail for each group of tasks with the same sender, recipients and subject."""
     groups = defaultdict(list)
     for task in workflow.tasks:
         wishes = {True: task.email_summary, False: task.email_errors}

@@ -1,5 +1,6 @@
 """Tables and columns as rules declare them. They are stored as JSON, and digests rest on it."""
 
+from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,13 @@ from airflow_redcap_etl.databases.views import LabelView
 
 if TYPE_CHECKING:
     from airflow_redcap_etl.databases.staging import Layout
+
+
+def free_name(name: str, ending: str, taken: Collection[str]) -> str:
+    """Add the ending to a name until it is not among the ``taken``, which are in lower case."""
+    while name.lower() in taken:
+        name += ending
+    return name
 
 
 class Column(Struct, frozen=True, omit_defaults=True):

@@ -62,7 +62,7 @@ class RedcapProcess(JobProcess[RedcapJob]):
     def mails(self, run: Run, report: Report | None) -> list[Mail]:
         from airflow_redcap_etl.formats.redcap.load.run_log import RunLog
 
-        return about.mails(self.job.workflow, report, RunLog(self.job, run).history)
+        return about.mails(self.job.workflow, report, RunLog(self.job, run).messages)
 
     def compare(self, run: Run, against: str) -> list[str]:
         return self._inspection(run).compare(against)

@@ -3,6 +3,7 @@
 import html
 import re
 from collections import defaultdict
+from functools import partial
 from typing import Any
 from xml.parsers import expat
 
@@ -182,10 +183,12 @@ def _is_on(info: Reply, flag: str) -> bool:
     return info.get(flag) in (1, "1")
 
 
-def _field(row: Reply, missing_codes: dict[str, str], listed: dict[str, str]) -> Field:
-    def text(key: str) -> str:
-        return "" if row.get(key) is None else str(row[key])
+def _text(row: Reply, key: str) -> str:
+    return "" if row.get(key) is None else str(row[key])
 
+
+def _field(row: Reply, missing_codes: dict[str, str], listed: dict[str, str]) -> Field:
+    text = partial(_text, row)
     name, kind, options = row["field_name"], row["field_type"], "select_choices_or_calculations"
     choices = parse_choices(text(options)) | missing_codes if kind in CHOICE_TYPES else {}
     return Field(
@@ -205,9 +208,7 @@ def _field(row: Reply, missing_codes: dict[str, str], listed: dict[str, str]) ->
 
 
 def _in_full(field: Field, row: Reply) -> Field:
-    def text(key: str) -> str:
-        return str(row.get(key) or "")
-
+    text = partial(_text, row)
     options = text("select_choices_or_calculations")
     choices = parse_choices(options) if field.type in CHOICE_TYPES else {}
     is_ontology = field.type == "text" and re.match(r"\w+:\S", options) is not None

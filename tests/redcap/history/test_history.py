@@ -10,7 +10,7 @@ from airflow_redcap_etl.core.run import utc_now
 from tests.exports.readers import comparable, manifest, read_export
 from tests.exports.studies import KEY, command, every_byte, heart
 from tests.support.configs import task, write_workflow
-from tests.support.history import EVENTS, SETTINGS, configure, copy_of, diff, dump, trial
+from tests.support.history import EVENTS, SETTINGS, configure, copy_of, diff, dump, kill, trial
 from tests.support.loads import clinic, load, mode, refused, said
 from tests.support.projects import field
 
@@ -28,7 +28,7 @@ def study(redcap):
 
 def stored(database):
     names = [name for name in database.tables() if "history" in name or name == "redcap_changes"]
-    return {name: database.rows(f"SELECT * FROM {name}") for name in names}
+    return {name: sorted(database.rows(f"SELECT * FROM {name}"), key=repr) for name in names}
 
 
 def test_changes_are_listed_netted_and_cut(study, sqlite, tmp_path):
@@ -111,6 +111,53 @@ def test_changes_are_listed_netted_and_cut(study, sqlite, tmp_path):
     sqlite.execute("DELETE FROM _etl_history_undo WHERE record_id = '3'")
     assert "do not match its checksum" in command(*past, "paper1", status=2)
     assert read_export(tmp_path / "past") == read_export(tmp_path / "then")
+
+
+def test_rows_keep_the_numbers_of_their_day(study, database, tmp_path):
+    config = configure(tmp_path, "rules", study, database, {"batch_size": 2}, pages_per_batch=1)
+    copies = {}
+
+    def load_and_cut(name, **options):
+        load(config, cut=name, **options)
+        copies[name] = copy_of(config)
+
+    load_and_cut("first")
+    study.delete_record("1")
+    study.save("2", {"weight": 1}, instance=2, **BASE)
+    load_and_cut("merged")
+    before = stored(database)
+    load(config)  # which reloads record 2, as it was saved so recently
+    assert stored(database) == before
+    load_and_cut("renumbered", full=True)
+    before = stored(database)
+    load(config, full=True)
+    assert stored(database) == before
+
+    assert copies["merged"] != copies["renumbered"]
+    assert {name: copy_of(config, name) for name in copies} == copies
+    database.execute("DELETE FROM _etl_history_keys WHERE batch = 1")
+    past = ("--as-of", "first", "--format", "csv", "--to", tmp_path / "past")
+    assert "numbers of some rows are missing" in command("export", config, *past, status=2)
+
+
+@pytest.mark.parametrize("history", [True, False])
+def test_a_first_load_that_failed_leaves_no_values(study, database, tmp_path, history):
+    study.save("1", {"name": "SECRET"}, **BASE)
+    kill(config := configure(tmp_path, "tidy", study, database), "INSERT INTO _etl_history_loads")
+    assert "has no history" in command("cut", config, "a", status=2)
+    study.delete_record("1")
+    load(config, settings={"history": history})
+    assert b"SECRET" not in dump(database)
+
+
+def test_forget_reaches_a_first_load_that_failed(study, sqlite, tmp_path):
+    study.save("SECRET", {"name": "SECRET"}, **BASE)
+    load(config := configure(tmp_path, "rules", study, sqlite), settings={"history": False})
+    kill(config, "INSERT INTO _etl_history_loads")
+    command("forget", config, "SECRET", "--yes")
+    assert b"SECRET" not in dump(sqlite)
+    load(config, resume=True)
+    assert copy_of(config, utc_now()) == copy_of(config)
 
 
 def test_a_gap_is_refused_and_not_filled(study, sqlite, tmp_path):

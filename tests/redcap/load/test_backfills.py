@@ -45,7 +45,7 @@ def test_named_records_are_reloaded(study, sqlite, configure):
     result = load(config, records="1,3,404")
 
     assert names(sqlite) == {"1": "new", "2": "n2", "3": "new", "4": "n4"}
-    assert "1 of the named records are not in the project" in said(result)
+    assert "1 of the named records is not in the project" in said(result)
     assert "404" not in said(result).replace(study.url, "").replace(sqlite.name, "")
     assert cutoff(sqlite) == before
 

@@ -124,6 +124,6 @@ def test_check_finds_shared_tables_and_withheld_columns(
     status, output = command("check", tmp_path)
     assert status == 2
     assert f"written.ini: Table 'main' in sqlite:{sqlite.name} is also written by" in output
-    assert "generated.ini: The token may not export 1 columns" in output
+    assert "generated.ini: The token may not export 1 column," in output
     configure(study, sqlite, name="generated", rules=rules)
     assert command("check", tmp_path, "--offline")[0] == 2

@@ -41,7 +41,7 @@ def test_what_does_not_fit_is_null_and_kept_among_the_rejects(redcap, database, 
         ("visit", "2", "smokes", "UNK"),
         ("visit", "3", "seen", "see note"),
     ]
-    assert "1 values do not fit" in said(result)
+    assert "1 value does not fit" in said(result)
     assert "see note" not in said(result)
 
 

@@ -100,9 +100,9 @@ class Corpus:
         merged = merge_schemas(schemas)
         rows = defaultdict(list)
         for task, schema in zip(tasks, schemas, strict=True):
-            offsets = {table.name: len(rows[table.name]) + 1 for table in schema.tables}
+            offsets = {plan.name: len(rows[plan.name]) + 1 for plan in schema.plans}
             frames = self.frames(task, schema)
-            for table in schema.tables:
+            for table in (plan.table for plan in schema.plans):
                 for row in frames[table.name].to_dicts():
                     row[table.key] += offsets[table.name]
                     if table.parent:

@@ -205,7 +205,7 @@ def test_transform_agrees_with_the_model_whether_or_not_the_request_is_narrowed(
         model = Model(tables, export)
         narrowed += bool(schema.request.fields)
         for result in (run(schema, export), run(schema, answer(export, schema.request))):
-            for table in schema.tables:
+            for table in (plan.table for plan in schema.plans):
                 assert result.tables[table.name].columns == table.names
                 assert result.tables[table.name].rows() == model.rows[table.name], (seed, rules)
             assert {reject[:4] for reject in result.rejects.rows()} == model.rejects, seed

@@ -51,7 +51,9 @@ def merged(*rules, **properties):
     ],
 )
 def test_a_choice_is_an_int_only_if_its_codes_are_distinct_integers(choices, column):
-    assert schema_of(design(field("r", "radio", choices=choices))).tables[0].columns[3] == column
+    assert (
+        schema_of(design(field("r", "radio", choices=choices))).plans[0].table.columns[3] == column
+    )
 
 
 def test_a_field_named_like_a_key_is_kept_beside_it():
@@ -100,7 +102,7 @@ def test_labels_need_a_text_type():
 )
 def test_rules_that_do_not_fit_the_project_are_skipped(line, message):
     schema = schema_of(PROJECT, f"{ROOT}FIELD,x,int\n{line}")
-    assert schema.tables[0].names == ["id", "redcap_data_source", "record_id", "x"]
+    assert schema.plans[0].table.names == ["id", "redcap_data_source", "record_id", "x"]
     (warning,) = schema.warnings
     assert warning.startswith("rules.txt:3: ")
     assert message in warning
@@ -110,14 +112,14 @@ def test_only_the_checkbox_codes_that_redcap_does_not_export_are_skipped():
     given = replies(field("c", "checkbox", choices="1, A | 2, B | 3, C"))
     del given["field_names"][1]
     schema = schema_of(describe_project(**given), label_field_suffix="")
-    assert schema.tables[0].names[3:] == ["c___1", "c___3"]
+    assert schema.plans[0].table.names[3:] == ["c___1", "c___3"]
     assert "does not export c___2" in schema.warnings[0]
 
 
 def test_a_checkbox_stem_may_end_in_an_underscore():
     project = design(*(field(f"c_{n}", "checkbox", choices="1, A | 2, B") for n in (1, 2)))
     schema = schema_of(project, ROOT + "TABLE,u,t,1;2\nFIELD,c_,checkbox", label_field_suffix="")
-    assert schema.tables[1].names[-2:] == ["c____1", "c____2"]
+    assert schema.plans[1].table.names[-2:] == ["c____1", "c____2"]
 
 
 def test_a_fault_in_generated_rules_names_the_config_and_the_way_out():
@@ -141,7 +143,7 @@ def test_events_joined_to_repeats_with_suffixes_have_their_instance_numbers():
     project = design(field("x1"), events={"e": ["main"]}, repeating=[("e", "")])
     rules = ROOT + "TABLE,u,t,EVENTS:1 & REPEATING_EVENTS:1\nFIELD,x,int\n"
     plain, asked = schema_of(project, rules), schema_of(project, rules + INSTANCE_RULE)
-    assert plain.tables == asked.tables
+    assert [plan.table for plan in plain.plans] == [plan.table for plan in asked.plans]
     assert plain.warnings == asked.warnings == ()
     rows = load(plain, row("1", "e", "", 1, x1="5"), row("1", "e", "", 3, x1="6")).tables["u"]
     assert rows[:, 5:].rows() == [(1, "1", 5), (3, "1", 6)]
@@ -153,7 +155,7 @@ def test_each_suffix_has_its_own_labels():
     schema = schema_of(PROJECT, rules, label_views=True, create_lookup_table=True)
     rows = load(schema, row("1", s1="1", s2="1")).tables["u"]
     assert rows.select("redcap_suffix", "s_label").rows() == [("1", "Low"), ("2", "Small")]
-    assert schema.tables[1].columns[-1] == Column("s_label", "varchar", 10)
+    assert schema.plans[1].table.columns[-1] == Column("s_label", "varchar", 10)
     whole = merge_schemas([schema])
     assert whole.views[0].columns[-1].labels == (
         Label(1, "Low", ("redcap_suffix", "1")),

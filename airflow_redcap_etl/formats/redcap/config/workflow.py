@@ -175,7 +175,7 @@ class _Reader:
 
 
 def _flattened(entries: Entries) -> Entries:
-    """An included file's sections are only headings."""
+    """Return an included file's properties. Its sections are only headings."""
     flat: Entries = {}
     for key, entry in entries.items():
         is_section = entry.file.suffix.lower() != ".json" and key not in properties.NAMES

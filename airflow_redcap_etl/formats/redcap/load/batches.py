@@ -21,7 +21,7 @@ from airflow_redcap_etl.formats.redcap.load import observations
 from airflow_redcap_etl.formats.redcap.load.connections import Context, client_of, database_of
 from airflow_redcap_etl.formats.redcap.load.head_start import HeadStart
 from airflow_redcap_etl.formats.redcap.load.history.recording import BatchRecorder
-from airflow_redcap_etl.formats.redcap.load.keys import assign_keys, live_root_keys, reserve_keys
+from airflow_redcap_etl.formats.redcap.load.keys import assign_keys, live_keys, reserve_keys
 from airflow_redcap_etl.formats.redcap.load.plan import BatchCounts, Plan
 from airflow_redcap_etl.formats.redcap.load.preparing import load_of
 from airflow_redcap_etl.formats.redcap.load.run_log import about
@@ -134,7 +134,7 @@ def _stage_batch(load: StagedLoad, task: TaskConfig) -> BatchCounts:
 
         ids = ids_of(task.name, batch)
         begin_next = HeadStart.of(context).starter(context, load.plan, (task, batch), ids_of)
-        kept_keys = live_root_keys(connection, load, source, batch)
+        kept_keys = live_keys(connection, load, source, batch)
         history = (
             BatchRecorder(load, connection, task.name, ids) if load.plan.keeps_history else None
         )

@@ -108,7 +108,7 @@ def dictionary_changes(old: StoredSource, new: StoredSource, has_rules: bool) ->
 
 
 def _renamed_forms(old: StoredSource, new: StoredSource) -> dict[str, str]:
-    """A form that is gone was renamed if some of its fields are now on a form that is new."""
+    """Return the new names of forms that have gone, and whose fields are now on a new form."""
     before, now = (
         {name: field.meaning.form for name, field in each.fields.items() if field.meaning}
         for each in (old, new)
@@ -186,7 +186,7 @@ def refuse_lost_identifier_flags(
 
 
 def _was_left_out(field: Field, snapshot: ProjectSnapshot, last: StoredSchema) -> bool:
-    """Older state has no flags, but it shows a field that its form's table went without."""
+    """Say whether the field's table lacked it, which is all that older state can tell."""
     return any(
         part.column.name not in last.columns[plan.name]
         for plan in snapshot.schema.plans

@@ -45,7 +45,7 @@ def databases(context: Context) -> list[LoadDatabase]:
 
 
 def loaded_databases(context: Context) -> list[LoadDatabase]:
-    """Return those that get a project's records, rather than only SQL."""
+    """Return the databases that get a project's records, rather than only SQL."""
     return [database for database in databases(context) if database.sources]
 
 
@@ -55,7 +55,7 @@ def database_of(context: Context, task: TaskConfig) -> LoadDatabase:
 
 
 def client_of(context: Context, task: TaskConfig, shared_among: int = 1) -> RedcapClient:
-    """``shared_among`` is how many interpreters work within the process's request limit."""
+    """Return the task's client. ``shared_among`` interpreters divide the limit on requests."""
     job, resources = context.job, context.run.resources
 
     def connect() -> RedcapClient:

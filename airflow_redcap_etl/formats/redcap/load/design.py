@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from airflow_redcap_etl.core.errors import EtlError, listed
 from airflow_redcap_etl.databases.adapter import Adapter
-from airflow_redcap_etl.databases.staging import OWN_PREFIX
 from airflow_redcap_etl.formats.redcap.declared import DeclaredLayout
 from airflow_redcap_etl.formats.redcap.load.connections import Context, LoadDatabase
 from airflow_redcap_etl.formats.redcap.load.snapshot import digest, take_snapshots
@@ -14,6 +13,8 @@ from airflow_redcap_etl.formats.redcap.schema import StoredNames, SystemTable, m
 
 
 class Design:
+    """The projects of one database's tasks, and the tables and views that they make there."""
+
     def __init__(
         self, context: Context, database: LoadDatabase, overflowing: Collection[str]
     ) -> None:
@@ -47,13 +48,8 @@ class Design:
     def _refuse_unstorable(self, db: Adapter) -> None:
         tables = (*self.layout.tables, *(each.table for each in self.system))
         relations = [table.name for table in tables] + [view.name for view in self.layout.views]
-        if reserved := [name for name in relations if name.lower().startswith(OWN_PREFIX)]:
-            raise EtlError(
-                f"Names that start with {OWN_PREFIX} are taken: {listed(reserved)}.", "Rename."
-            )
-        if not db.capabilities.has_sql and (
-            paths := [name for name in relations if set(name) & set("/\\")]
-        ):
+        paths = [name for name in relations if set(name) & set("/\\")]
+        if paths and not db.capabilities.has_sql:
             raise EtlError(f"These cannot name files: {listed(paths)}.", "Leave out the slashes.")
         most = db.capabilities.limits.name_bytes or float("inf")
         if long := [f"'{name}'" for name in relations if len(name.encode()) > most]:

@@ -47,12 +47,13 @@ def reserve_keys(batch: Transaction, load: StagedLoad, chunk: Transformed) -> di
     return keys
 
 
-def live_root_keys(
+def live_keys(
     connection: sa.Connection, load: StagedLoad, source: SourcePlan, batch: int
 ) -> dict[str, pl.DataFrame]:
-    """Return the keys that a batch's root rows must keep, as users may refer to them.
+    """Return the live keys that a batch's rows must keep.
 
-    With history a merge keeps the child rows' too, so that reloading a record is no change.
+    Users may refer to root rows. With history, a merge also keeps the keys of child rows, so that
+    reloading an unchanged record changes nothing.
     """
     if not load.plan.in_place or source.schema.is_tidy:
         return {}

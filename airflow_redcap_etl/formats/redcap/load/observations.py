@@ -35,7 +35,7 @@ _WHOLE = (*CHOICE_TYPES, "yesno", "truefalse", "slider")
 
 
 def answers_of(context: Context, snapshot: ProjectSnapshot, db: Adapter) -> Answers | None:
-    """Choose only what the rules load, so that a field which was left out stays out."""
+    """Return what goes to the table. A field that the rules leave out stays out of it too."""
     settings, project, schema = context.job.settings, snapshot.project, snapshot.schema
     if not settings.observations:
         return None
@@ -136,7 +136,7 @@ def rows_of(source: SourcePlan, pages: Sequence[Page]) -> pl.DataFrame | None:
 
 
 def _time(given: pl.DataFrame, zone: str) -> pl.Series:
-    """REDCap dates no answer. This is its survey's time, or else the first date on its form."""
+    """Return each answer's time, which is its survey's or else the first date on its form."""
     text = pl.col("text").str.strip_chars(BLANKS)
     whole = text + pl.lit("0000-00-00 00:00:00").str.slice(text.str.len_chars())
     local = whole.str.to_datetime("%Y-%m-%d %H:%M:%S", strict=False)
@@ -215,9 +215,8 @@ def rows_about(
 ) -> str | None:
     """Return the FROM and WHERE of a record's rows from these tasks, or from any of the process."""
     table = find_observations(db, connection, needed=()) if db.capabilities.has_sql else None
-    if not (
-        table and table.field("TOPIC_NAME") and table.field("SUBJECT")
-    ):  # a form may have its name
+    # A form's table may have the same name.
+    if not (table and table.field("TOPIC_NAME") and table.field("SUBJECT")):
         return None
     topic, subject = (db.exact_text(_column(db, table, n)) for n in ("TOPIC_NAME", "SUBJECT"))
     topics = ", ".join(db.literal(_topic(process, task)) for task in tasks or ())
@@ -237,11 +236,8 @@ def publish(connection: sa.Connection, load: StagedLoad) -> tuple[dict[str, int]
 
     Return the rows written to each table, and how many rows the process now has there.
     """
-    db, staged, kept = (
-        load.db,
-        load.staging.name(_STAGED),
-        load.plan.stored.observations or 0,
-    )
+    db, staged = load.db, load.staging.name(_STAGED)
+    kept = load.plan.stored.observations or 0
     if not _is_on(load):  # rows from when it was on stay, except those of deleted records
         if kept and (table := find_observations(db, connection)):
             return {}, kept - _delete(connection, load, table, only_gone=True)

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.errors import EtlError, counted
 from airflow_redcap_etl.core.run import Result
 from airflow_redcap_etl.engine.transaction import Counts, Transaction
 from airflow_redcap_etl.formats.redcap.load import observations
@@ -54,7 +54,7 @@ def _staged_counts(load: StagedLoad) -> dict[str, BatchCounts]:
     for name, done in batches.items():
         if missing := load.plan.sources[name].batches - len(done):
             step = load.context.job.load_steps.get(name, name)
-            cause = f"{missing} batches of '{step}' are not loaded."
+            cause = f"'{step}' has not loaded {missing} of its batches."
             raise EtlError(cause, "Clear that task, with downstream.")
     return {name: BatchCounts.total(done) for name, done in batches.items()}
 
@@ -149,13 +149,12 @@ class Publication:
                 log(f"Rows loaded for table '{name}': {count}", task=task)
             log(f"Number of record events transformed: {counts.events}", task=task)
             if counts.rejects:
-                text = (
-                    f"{counts.rejects} values do not fit their columns. They are in _etl_rejects."
-                )
-                log(text, "warning", task)
+                text = f"{counts.rejects:,} values do not fit their columns. They are"
+                text = "1 value does not fit its column. It is" if counts.rejects == 1 else text
+                log(f"{text} in _etl_rejects.", "warning", task)
             if counts.guarded_cells:
                 text = (
-                    f"{counts.guarded_cells} cells that a spreadsheet would run as a formula got a"
-                    " leading apostrophe. Set csv_exact to leave them as they are."
+                    f"{counted(counts.guarded_cells, 'cell')} that a spreadsheet would run as a"
+                    " formula got a leading apostrophe. To prevent that, set csv_exact."
                 )
                 log(text, "warning", task)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from airflow_redcap_etl.core.errors import EtlError, listed
+from airflow_redcap_etl.core.errors import EtlError, counted, listed
 from airflow_redcap_etl.formats.redcap.load import changes, retired
 from airflow_redcap_etl.formats.redcap.load.connections import Context
 from airflow_redcap_etl.formats.redcap.load.snapshot import ProjectSnapshot
@@ -12,7 +12,7 @@ from airflow_redcap_etl.formats.redcap.logic.branching import Branching
 
 
 class Review:
-    """Its methods return the schema changes for the run's record."""
+    """Reviews one load. Its methods return the schema changes, for the run's record."""
 
     def __init__(self, context: Context, last: StoredSchema | None, may_shrink: bool) -> None:
         self.context, self.settings, self.may_shrink = context, context.job.settings, may_shrink
@@ -23,8 +23,8 @@ class Review:
         task, new = snapshot.task, stored.sources[snapshot.task.name]
         if withheld := changes.withheld_columns(snapshot, new.exported):
             self.context.log(
-                f"The token may not export {len(withheld)} columns, which are loaded as blank:"
-                f" {listed(withheld)}.",
+                f"The token may not export {counted(len(withheld), 'column')}, which will be"
+                f" loaded as blank: {listed(withheld)}.",
                 "warning",
                 task.name,
             )

@@ -76,9 +76,8 @@ def _log_ids(snapshot: Snapshot, run: Run) -> dict[str, int]:
 
 def open_log_tables(context: Context, database: LoadDatabase) -> None:
     """Give each task its row in the log table, once per run."""
-    if tasks := [
-        task for task in database.tasks if task.db_logging and database.db.capabilities.has_sql
-    ]:
+    tasks = [task for task in database.tasks if task.db_logging]
+    if tasks and database.db.capabilities.has_sql:
         with database.destination.transaction(exclusive=True) as transaction:
             if not _log_ids(transaction, context.run):
                 ids = _add_log_rows(transaction, tasks, context.started_at)
@@ -130,7 +129,7 @@ def delete_logs(context: Context, snapshot: Snapshot, runs: Sequence[RunRecord])
 
 
 class RunLog:
-    """Rows for the log tables wait for the end of the step, as it may hold the only writer."""
+    """Logs one step. Rows for the log tables wait for its end, as it may hold the only writer."""
 
     def __init__(self, job: RedcapJob, run: Run) -> None:
         self._job, self._run = job, run
@@ -177,7 +176,7 @@ class RunLog:
             with open_private(task.log_file, "a") as file:
                 file.write(f"{time}: [{self._run.id}] {message}\n")
 
-    def history(self, tasks: Sequence[TaskConfig]) -> list[str]:
+    def messages(self, tasks: Sequence[TaskConfig]) -> list[str]:
         """Return these tasks' messages in this run. Other workers' come from the log tables."""
         if self._run.in_one_process:
             return [str(message) for task, message in self._entries if task in tasks]

@@ -61,10 +61,8 @@ def take_snapshots(context: Context, tasks: Sequence[TaskConfig]) -> list[Projec
         return context.run.resources.once((context.job, "snapshot", task.name), lambda: take(task))
 
     def take(task: TaskConfig) -> ProjectSnapshot:
-        client, warn = (
-            client_of(context, task),
-            partial(context.log, level="warning", task=task.name),
-        )
+        client = client_of(context, task)
+        warn = partial(context.log, level="warning", task=task.name)
         project = read_project(client, task.rules is None, warn, in_full=task.is_tidy)
         read_groups = partial(if_permitted, partial(read_rows, client, "dag"))
         raise_on_errors(filter_problems(task, project, read_groups))

@@ -36,9 +36,7 @@ def shared_rows(plan: Plan, live: LiveTables) -> Iterator[tuple[TableSchema, pl.
         if table.columns[0].type == "auto":
             rows = [(key, *row[1:]) for key, row in enumerate(rows, 1)]
         frame = _frame(table, rows)
-        if (
-            db.capabilities.storage.enforces_sizes
-        ):  # a project's title can be longer than its column
+        if db.capabilities.storage.enforces_sizes:  # a project's title may be too long
             sized = (column for column in table.columns if column.type == "varchar")
             frame = frame.with_columns(pl.col(c.name).str.head(c.size or 0) for c in sized)
         yield table.schema, frame

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import polars as pl
 
 from airflow_redcap_etl.core.background import map_ahead
-from airflow_redcap_etl.core.errors import EtlError, TransientError, listed
+from airflow_redcap_etl.core.errors import EtlError, TransientError, counted, listed
 from airflow_redcap_etl.databases.staging import short_hash
 from airflow_redcap_etl.formats.redcap.client import ExportedFile
 from airflow_redcap_etl.formats.redcap.config import TaskConfig
@@ -139,8 +139,8 @@ class FileCopier:
         if fetched[True]:
             log(f"Files fetched into {self._store.label}: {fetched[True]}", task=task)
         if fetched[False]:
-            text = f"REDCap names {fetched[False]} files that it does not deliver."
-            log(f"{text} The next run will ask for them again.", "warning", task)
+            text = f"REDCap names {counted(fetched[False], 'file')} that it does not deliver."
+            log(f"{text} The next run will ask again.", "warning", task)
         if self._refused:
             fields = listed([f"'{name}'" for name in sorted(self._refused)])
             text = f"The files in {fields} were not copied. {min(self._refused.values())}"

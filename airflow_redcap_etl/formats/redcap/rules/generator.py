@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from airflow_redcap_etl.formats.redcap.config import Autogen
+from airflow_redcap_etl.formats.redcap.declared import free_name
 from airflow_redcap_etl.formats.redcap.project import (
     CHOICE_TYPES,
     GROUP,
@@ -85,8 +86,7 @@ class _Writer:
 
     def _new_table(self, name: str) -> str:
         """Return a name that no earlier table has, as a form may well be called "root"."""
-        while name.lower() in self.tables:
-            name += "_form"
+        name = free_name(name, "_form", self.tables)
         self.tables.add(name.lower())
         return name
 

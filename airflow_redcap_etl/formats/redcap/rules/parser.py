@@ -9,19 +9,13 @@ import re
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from airflow_redcap_etl.core.errors import Problem, suggestion
 
 RowsType = Literal["ROOT", "EVENTS", "REPEATING_EVENTS", "REPEATING_INSTRUMENTS", "SUFFIXES"]
 
-_ROWS_TYPES: dict[str, RowsType] = {
-    "ROOT": "ROOT",
-    "EVENTS": "EVENTS",
-    "REPEATING_EVENTS": "REPEATING_EVENTS",
-    "REPEATING_INSTRUMENTS": "REPEATING_INSTRUMENTS",
-    "SUFFIXES": "SUFFIXES",
-}
+_ROWS_TYPES: dict[str, RowsType] = {name: name for name in get_args(RowsType)}
 _SIZED_TYPES = ("char", "varchar")
 _TYPES = ("int", "float", "string", "date", "datetime", "checkbox", "dropdown", "radio")
 _TABLE_SYNTAX = "Write TABLE,<name>,<key name or parent table>,<rows type>."

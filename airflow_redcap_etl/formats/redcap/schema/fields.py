@@ -53,7 +53,7 @@ class FieldColumns:
     fields: tuple[Field | None, ...]  # what the rule names under each of the table's suffixes
 
     def check(self, known: Iterable[str]) -> None:
-        """A stem needs only one suffix under which it suits the rule."""
+        """Raise UnusableRule unless the rule suits its field under at least one suffix."""
         rule, found = self.rule, self._found
         if not found:
             cause = f"Field not found in REDCap: '{rule.field}'."

@@ -1,9 +1,9 @@
 """Renames what would clash in generated rules, which nobody is there to edit."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
 from airflow_redcap_etl.formats.redcap.config import TaskConfig
+from airflow_redcap_etl.formats.redcap.declared import free_name
 from airflow_redcap_etl.formats.redcap.project import CHOICE_TYPES, Project
 from airflow_redcap_etl.formats.redcap.rules import FieldRule, Rules, TableRule
 
@@ -40,7 +40,7 @@ def without_clashes(rules: Rules, task: TaskConfig, project: Project) -> Rules:
 
 
 def _fields(rules: list[FieldRule], label_suffix: str, project: Project) -> list[FieldRule]:
-    """A field that is named like another's label column gives way, as it does to a key."""
+    """Rename the column of each field that is named like another field's label column."""
     labels = {
         (name + label_suffix).lower()
         for rule in rules
@@ -56,9 +56,3 @@ def _fields(rules: list[FieldRule], label_suffix: str, project: Project) -> list
         else rule
         for rule in rules
     ]
-
-
-def free_name(name: str, ending: str, taken: Collection[str]) -> str:
-    while name.lower() in taken:
-        name += ending
-    return name

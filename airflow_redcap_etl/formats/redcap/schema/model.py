@@ -152,10 +152,6 @@ class TaskSchema(Struct, frozen=True, kw_only=True):
     def id_column(self) -> str:
         return self.short_id or self.record_id
 
-    @property
-    def tables(self) -> tuple[Table, ...]:
-        return tuple(plan.table for plan in self.plans)
-
 
 class StoredNames(Struct, frozen=True, omit_defaults=True):
     """How a database's tables depart from the rules, because of its limits. Keys are full names."""

@@ -21,7 +21,7 @@ def viewed_tables(schemas: Sequence[TaskSchema]) -> set[str]:
 
 
 def table_clashes(schemas: Sequence[TaskSchema]) -> Iterator[Problem]:
-    """Case is ignored, as SQLite, SQL Server and some file systems ignore it."""
+    """Yield the clashes. Case is ignored, as SQLite, SQL Server and some file systems ignore it."""
     viewed = viewed_tables(schemas)
     first_uses: dict[str, tuple[str, str]] = {}
     for schema in schemas:

@@ -13,9 +13,10 @@ _NEARLY_ALL = 0.8
 def narrowest_request(
     project: Project, plans: Sequence[TablePlan], read: Sequence[Field | None], keeps_blanks: bool
 ) -> Request:
-    """``read`` has the field of each export column that the tables read; None for a row's key.
+    """Return the smallest request that gives the same tables as a whole export.
 
-    ``keeps_blanks`` if the destination stores a blank checkbox as such, and not as 0.
+    ``read`` has the field of each export column that the tables read, or None for a row's key.
+    ``keeps_blanks`` says that the destination stores a blank checkbox as such, and not as 0.
     """
     needed = [field for field in read if field]
     # Where the first form repeats, which rows a record has depends on the fields asked for.

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from airflow_redcap_etl.databases.capabilities import Limits
-from airflow_redcap_etl.formats.redcap.declared import Column, Table
+from airflow_redcap_etl.formats.redcap.declared import Column, Table, free_name
 from airflow_redcap_etl.formats.redcap.project import EVENT, INSTANCE, INSTRUMENT, box_code
-from airflow_redcap_etl.formats.redcap.schema.generated_names import free_name
 from airflow_redcap_etl.formats.redcap.schema.merge import merge_schemas, widened
 from airflow_redcap_etl.formats.redcap.schema.model import (
     DATA_SOURCE,
@@ -117,10 +116,7 @@ def _part_names(
     found = {table.name: {1: table.name} for table in merged.tables}
     for table, numbers in parts.items():
         for number in sorted(set(numbers.values()) - {1}):
-            name = f"{table}_part{number}"
-            while name.lower() in taken:
-                name += "_"
-            found[table][number] = name
+            found[table][number] = free_name(f"{table}_part{number}", "_", taken)
     return found
 
 

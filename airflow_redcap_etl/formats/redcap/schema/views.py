@@ -12,7 +12,7 @@ _DECIMAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)")
 
 
 def label_view(name: str, table: Table, plans: Sequence[TablePlan]) -> LabelView:
-    """``plans`` are what each task makes of the merged ``table``."""
+    """Return the view of a merged table. ``plans`` are what each task makes of that table."""
     label_columns, checkboxes = set(), set()
     lookups = {c.column.name: s.lookup for plan in plans for c in plan.columns for s in c.sources}
     choices: dict[str, dict[str, dict[str, str]]] = {}  # by column, then by suffix

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from airflow_redcap_etl.formats.redcap.config import TaskConfig
-from airflow_redcap_etl.formats.redcap.declared import Column, Table
+from airflow_redcap_etl.formats.redcap.declared import Column, Table, free_name
 from airflow_redcap_etl.formats.redcap.project import (
     EVENT,
     GROUP,
@@ -12,7 +12,6 @@ from airflow_redcap_etl.formats.redcap.project import (
     SURVEY_IDENTIFIER,
     Project,
 )
-from airflow_redcap_etl.formats.redcap.schema.generated_names import free_name
 from airflow_redcap_etl.formats.redcap.schema.model import (
     LOOKUP_COLUMNS,
     METADATA_COLUMNS,
