@@ -21,6 +21,7 @@ class HeldTable(NamedTuple):
     schema: TableSchema
     # Takes the names of columns. A database's tables can be read only one at a time.
     read: Callable[[Sequence[str]], Iterator[pl.DataFrame]]
+    is_loosely_typed: bool = False  # so that any column may hold any value
 
 
 class HeldTables(NamedTuple):
@@ -46,7 +47,8 @@ def hold_tables(db: Adapter, wanted: Sequence[TableSchema]) -> Iterator[HeldTabl
         for name in (table.name for table in wanted):
             if schema := describe(db, connection, name):
                 db.execute(connection, db.access.holding_query.format(db.quote(name))).all()
-                tables[name] = HeldTable(schema, partial(_read_table, db, connection, schema))
+                read = partial(_read_table, db, connection, schema)
+                tables[name] = HeldTable(schema, read, db.access.unknown_type.kind == "any")
         yield HeldTables(tables, connection)
 
 

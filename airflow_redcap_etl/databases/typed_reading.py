@@ -30,14 +30,16 @@ class TypedReader:
         self._zoned: set[str] = set()  # wall-clock times that the database shows with an offset
         self.dtypes: dict[str, pl.DataType] = {}
         kinds = {field.name: field.type.kind for field in declared.fields}
-        doubtful = []
+        doubtful, unsure_kinds = [], {"any", "decimal", *_TIMES}
+        if table.is_loosely_typed:
+            unsure_kinds |= {"boolean", "integer", "float"}
         for field in table.schema.fields:
             kind = kinds.get(field.name)
             type_ = DataType(kind) if kind and (kind, field.type.kind) in _STAND_INS else field.type
             self.dtypes[field.name] = _dtype(type_)
             if (kind, field.type.kind) == ("datetime", "instant"):
                 self._zoned.add(field.name)
-            elif kind != type_.kind and type_.kind in ("any", "decimal", *_TIMES):
+            elif kind != type_.kind and type_.kind in unsure_kinds:
                 doubtful.append(field)
         if doubtful:
             self._fit_to_values(doubtful)
@@ -103,6 +105,12 @@ def _dtype(type_: DataType) -> pl.DataType:
 
 def _exactly(values: pl.Series, dtype: pl.DataType) -> pl.Series | None:
     """Return the values as this type, or None if that would lose any."""
+    name, values = values.name, values.alias("values")  # Polars takes some names for patterns
+    converted = _cast_exactly(values, dtype)
+    return None if converted is None else converted.alias(name)
+
+
+def _cast_exactly(values: pl.Series, dtype: pl.DataType) -> pl.Series | None:
     if values.dtype == pl.Null or values.dtype == dtype:
         return values.cast(dtype)
     if dtype == pl.Binary:

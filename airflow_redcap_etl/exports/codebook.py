@@ -6,6 +6,7 @@ import polars as pl
 
 from airflow_redcap_etl.engine.dataset import Column, Table
 from airflow_redcap_etl.exports.manifest import TableEntry
+from airflow_redcap_etl.exports.selection import choices_of
 
 _HEADINGS = ("table", "column", "loaded_as", "field", "label", "type", "key", "choices", "note")
 _TYPE_NAMES = {"Int64": "integer", "Float64": "number", "String": "text"}
@@ -24,7 +25,7 @@ def codebook(tables: Sequence[Table], entries: Sequence[TableEntry]) -> Table:
 
 def _row(table: Table, column: Column, entry: TableEntry) -> list[str | None]:
     name, meaning, kind = column.name, column.meaning, str(column.dtype.base_type())
-    codes = entry.codes.get(name, {})
+    codes, choices = entry.codes.get(name, {}), choices_of(column)
     keys = ["primary"] * (name in table.primary_key)
     keys += (f"refers to {key.parent}" for key in table.foreign_keys if name in key.columns)
     notes = entry.notes.get(name, [])
@@ -39,7 +40,7 @@ def _row(table: Table, column: Column, entry: TableEntry) -> list[str | None]:
         meaning.label,
         _TYPE_NAMES.get(kind, kind.lower()),
         "; ".join(keys),
-        " | ".join(f"{codes.get(code, code)}, {text}" for code, text in meaning.choices.items()),
+        " | ".join(f"{codes.get(code, code)}, {text}" for code, text in choices.items()),
         " ".join(notes),
     )
     return [cell or None for cell in cells]

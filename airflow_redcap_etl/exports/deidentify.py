@@ -4,6 +4,7 @@ import hmac
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import date
 from typing import Literal, NamedTuple
 
 import polars as pl
@@ -19,6 +20,9 @@ from airflow_redcap_etl.table_files import parsed
 
 SHORTEST_KEY = 32  # record ids are easy to guess, so all secrecy rests on the key
 LONGEST_SHIFT = 365  # days
+# Anyone can guess a placeholder such as 9999-12-31, and so could tell the record's shift from it.
+_PLAUSIBLE = date(1801, 1, 1), date(2200, 1, 1)
+_DAY_ZERO = date(1899, 12, 30), date(1900, 1, 1)  # of spreadsheets and databases
 _KEY_FIX = "Make one with 'openssl rand -hex 32', and keep it secret."
 _PSEUDONYM, _SHIFT = "\0pseudonym", "\0shift"  # no database allows such a column's name
 _SAFE: tuple[Role, ...] = ("choice", "number", "date", "time")
@@ -28,7 +32,7 @@ _WHY_NOT: dict[Role, str] = {
     "file": "it is a file's name",
     "survey identifier": "it is a survey identifier",
     "group": "it names a site",
-    "label": "it holds labels, which the codebook has",
+    "label": "it holds labels, which are in the codebook",
 }
 # Validation is no guarantee: REDCap keeps what was entered before a field was given its type.
 _FORMS: dict[Role, str] = {
@@ -92,7 +96,7 @@ def _fate(table: Table, column: Column, options: Deidentification) -> Fate:
     if any(is_matched(name, options.keep) for name in spellings):
         return Fate("shifted" if is_date else "kept", "'keep' names it")
     if column.meaning.is_identifier:
-        return Fate("dropped", "it is flagged as an identifier, or calculated from one")
+        return Fate("dropped", "it is flagged as an identifier, or calculated from an unsafe field")
     if role in ("source", "structure"):
         return Fate("kept", "it says where the row belongs")
     if role in _SAFE:
@@ -208,8 +212,10 @@ def _masked(values: pl.Series, column: Column, fate: Fate, records: pl.DataFrame
 
 def _shifted(values: pl.Series, days: pl.Series) -> pl.Series:
     if values.dtype != pl.String:
+        day = pl.lit(values).dt.date()
+        is_real = day.is_between(*_PLAUSIBLE) & ~day.is_between(*_DAY_ZERO)
         moved = pl.lit(values) + pl.duration(days=pl.lit(days))
-        moved = pl.when(moved.dt.year() >= 1).then(moved.cast(values.dtype))
+        moved = pl.when(is_real).then(moved.cast(values.dtype))
         return pl.select(moved.alias(values.name)).to_series()
     texts = _where(values, values.str.contains(r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?$"))
     day = _shifted(parsed(texts.str.head(10), pl.Date()), days)

@@ -15,7 +15,7 @@ import msgspec
 import polars as pl
 
 from airflow_redcap_etl.core.background import one_behind
-from airflow_redcap_etl.core.errors import EtlError, listed
+from airflow_redcap_etl.core.errors import EtlError, counted, listed
 from airflow_redcap_etl.core.export_settings import ExportSettings
 from airflow_redcap_etl.core.run import Message, Run, utc_now
 from airflow_redcap_etl.core.version import __version__
@@ -86,7 +86,7 @@ def export(
             return Exported(str(target), _rows(last), is_new=False)
         # Earlier versions may hold what the readers of this one must not see.
         manifest = work.write(force, erase_history or bool(options or settings.group))
-    run.log(Message(f"Exported {len(manifest.tables)} tables to {target}."))
+    run.log(Message(f"Exported {counted(len(manifest.tables), 'table')} to {target}."))
     return Exported(str(target), _rows(manifest), is_new=True)
 
 

@@ -12,7 +12,7 @@ class Naming:
     """What a format allows. Names must differ in more than case, as most readers ignore it."""
 
     forbidden: str = r"\x00"  # a pattern of what becomes an underscore
-    bad_start: str = r"$"  # a pattern of the names that get a "v" in front
+    bad_start: str = r"(\^.*\$)?$"  # of names that get a "v" in front; Polars would expand ^...$
     reserved: Collection[str] = ()  # in lower case
     longest: int = 255  # in bytes
 
@@ -37,5 +37,8 @@ class Naming:
 
 # What every file system and object store takes, with room for an extension.
 FILE_NAMING = Naming(
-    r'[\x00-\x1f/\\:*?"<>|%#\[\]]|^\.|[. ]$', reserved=("codebook", "manifest"), longest=200
+    r'[\x00-\x1f/\\:*?"<>|%#\[\]]|^\.|[. ]$',
+    r"(?i)(con|prn|aux|nul|com\d|lpt\d)?$",  # devices in Windows
+    reserved=("codebook", "manifest"),
+    longest=200,
 )

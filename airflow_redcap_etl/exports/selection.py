@@ -41,9 +41,11 @@ def as_codes(values: pl.Series) -> pl.Series:
 
 
 def choices_of(column: Column) -> dict[str, str]:
-    """Return a column's labels by the codes that ``as_codes`` gives, where 01 may have become 1."""
+    """Return the labels of the codes that the column can hold, where 01 may have become 1."""
     choices = dict(column.meaning.choices)
-    if not column.dtype.is_numeric():
+    if column.dtype == pl.Boolean:
+        return {code: text for code, text in choices.items() if code in ("0", "1")}
+    if not (choices and column.dtype.is_numeric()):
         return choices
     codes = as_codes(pl.Series(list(choices), dtype=pl.String).cast(column.dtype, strict=False))
     return {code: text for code, text in zip(codes, choices.values(), strict=True) if code}

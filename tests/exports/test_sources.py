@@ -103,7 +103,14 @@ def test_columns_that_sql_added_get_a_type_that_holds_their_values(redcap, datab
         "price": ("DECIMAL(6, 2)", "1.5", Decimal("1.50")),
         "day": ("DATE", "'2020-02-29'", date(2020, 2, 29)),
     } | {
-        "sqlite": {"n": ("", "2", 2), "mixed": ("", "record_id", "1"), "odd": ("DATE", "'?'", "?")},
+        "sqlite": {
+            "n": ("", "2", 2),
+            "mixed": ("", "record_id", "1"),
+            "odd": ("DATE", "'?'", "?"),
+            "whole": ("INT", "3", 3),
+            "unknown": ("INT", "'n/a'", "n/a"),
+            "flag": ("BOOLEAN", "2", "2"),
+        },
         "mysql": {
             "n": ("BIGINT UNSIGNED", 2**64 - 1, 2**64 - 1),
             "odd": ("TIME", "'25:00'", "25:00:00"),

@@ -11,6 +11,7 @@ import polars as pl
 from airflow_redcap_etl.engine.dataset import Column, Table
 from airflow_redcap_etl.exports.manifest import Manifest, TableEntry
 from airflow_redcap_etl.exports.names import FILE_NAMING, Naming
+from airflow_redcap_etl.exports.selection import choices_of
 from airflow_redcap_etl.exports.target import Target
 
 DOUBLE_DIGITS = 15  # all that a floating-point number is sure to keep
@@ -69,7 +70,7 @@ class Writer(ABC):
 
 def description(column: Column) -> str:
     """Return a column's label and choices, for a format that has one comment for a column."""
-    label, choices = column.meaning.label, column.meaning.choices
+    label, choices = column.meaning.label, choices_of(column)
     codes = " | ".join(f"{code}, {text}" for code, text in choices.items())
     return f"{label} [{codes}]".lstrip() if codes else label
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from airflow_redcap_etl.engine.dataset import Table
 from airflow_redcap_etl.exports.manifest import TableEntry
+from airflow_redcap_etl.exports.selection import choices_of
 from airflow_redcap_etl.exports.writers.base import Writer
 from airflow_redcap_etl.table_files import write_parquet, writing_frames
 
@@ -42,7 +43,7 @@ class ParquetWriter(Writer):
 
 def _metadata(table: Table) -> str:
     columns = {
-        column.name: {"label": column.meaning.label, "choices": column.meaning.choices}
+        column.name: {"label": column.meaning.label, "choices": choices_of(column)}
         for column in table.columns
     }
     return msgspec.json.encode({"primary_key": table.primary_key, "columns": columns}).decode()

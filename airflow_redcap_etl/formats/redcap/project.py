@@ -26,6 +26,9 @@ _UNSEEN = re.compile(
     r"(?is)<!--.*?-->|<(script|style)\b.*?</\1>|\{[a-z]\w*(?::icons)?\}"  # an embedded field
     r"|</?(?:a|b|i|u|s|em|strong|span|font|sub|sup|small|big|mark)(?:\s[^<>]*)?>"
 )
+_FILLING_TAG = re.compile(
+    r"""(?s)@CALC(?:TEXT|DATE)\s*(\(.*)|@(?:DEFAULT|SETVALUE|PREFILL)\s*=\s*("[^"]*"|'[^']*')"""
+)
 _NAMESPACE = "https://projectredcap.org"
 
 Reply = dict[str, Any]
@@ -42,7 +45,7 @@ class Field(Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_identifier: bool = False
     choices: dict[str, str] = {}  # code to label, the missing data codes included
     boxes: dict[str, str] = {}  # of a checkbox: code to export column
-    formula: str = ""  # of a calc field; editing it changes values but logs no record
+    formula: str = ""  # or an action tag's; editing it changes values but logs no record
     takes_missing_codes: bool = True  # the action tag @NOMISSING makes them ordinary values
     # The rest is filled in only for the tidy layout, so that edits of it reload no other.
     note: str = ""  # as plain text
@@ -202,9 +205,15 @@ def _field(row: Reply, missing_codes: dict[str, str], listed: dict[str, str]) ->
         is_identifier=text("identifier") == "y",
         choices=choices,
         boxes=_boxes(name, choices, listed) if kind == "checkbox" else {},
-        formula=text(options) if kind == "calc" else "",
+        formula=text(options) if kind == "calc" else _tag_formula(kind, text("field_annotation")),
         takes_missing_codes=not re.search(r"@NOMISSING\b", text("field_annotation")),
     )
+
+
+def _tag_formula(kind: str, annotation: str) -> str:
+    """Return what an action tag fills a text field with, if that refers to other fields."""
+    found = _FILLING_TAG.findall(annotation) if kind == "text" else []
+    return " ".join(formula for formula in map("".join, found) if "[" in formula)
 
 
 def _in_full(field: Field, row: Reply) -> Field:

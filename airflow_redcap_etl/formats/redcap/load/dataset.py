@@ -17,6 +17,7 @@ from airflow_redcap_etl.engine.dataset import Content, Meaning, Role
 from airflow_redcap_etl.engine.loaded import LoadedTable
 from airflow_redcap_etl.formats.redcap.load.connections import Context, loaded_databases
 from airflow_redcap_etl.formats.redcap.load.stored import (
+    FieldMeaning,
     StoredColumn,
     StoredField,
     StoredSchema,
@@ -56,6 +57,21 @@ _ROLES: dict[str, Role] = {
     r"text (email|phone.*|zipcode|postalcode.*)": "contact",
     r"file( .*)?": "file",
 }
+# Formulas are stored without their white space, so they are searched rather than parsed.
+_NAME = re.compile(r"\[(\w+)[\](:]")
+_FIELD = r"(?:\[[\w()-]+\]){1,3}"  # with its event and instance
+_COMPARISON = re.compile(rf"(?:{_FIELD})?(?:[<>!]?=|<>?|>)(?:{_FIELD})?")
+_ARITHMETIC = re.compile(r"[\])][-+*/^](?![01](?![\d.]))|[-+*/^]\[|(?:sum|mean|median|stdev)\(")
+_UNSAFE_VARIABLE = re.compile(r"\[(?:record|user|survey)-")
+_YEARS = r"datediff\([^(),]*,[^(),]*,(?:.y.[^()]*\)|.d.[^()]*\)/365[.\d]*)"
+_HARMLESS = re.compile(
+    rf"""(?ix)
+    (?:round(?:down|up)?|floor)\({_YEARS}(?:,0)?\)  # an age in whole years
+    | datediff\({_FIELD},{_FIELD},  # an interval, which shifting keeps anyway
+    | year\({_FIELD}\)
+    | {_FIELD}(?:=|<>|!=)(?:''|"")  # whether it is blank
+    """
+)
 
 
 def loaded_tables(context: Context) -> Iterator[LoadedTable]:
@@ -146,8 +162,7 @@ def _of_field(name: str, source: StoredSource) -> Meaning:
     if fixed := _FIXED_CHOICES.get(field.type):
         choices = fixed | (source.missing_codes or {})
     role = "record id" if name == next(iter(source.fields)) else _role(field)
-    is_identifier = field.meaning.is_identifier or _repeats_identifier(field, source)
-    return Meaning(role, is_identifier, (name,), field.meaning.label, choices)
+    return Meaning(role, _identifies(name, source), (name,), field.meaning.label, choices)
 
 
 def _of_box(name: str, source: StoredSource) -> Meaning | None:
@@ -165,14 +180,31 @@ def _role(field: StoredField) -> Role:
     return next((r for form, r in _ROLES.items() if re.fullmatch(form, field.type)), "free text")
 
 
-def _repeats_identifier(field: StoredField, source: StoredSource) -> bool:
-    """Say whether a calculation uses the record id, or merely copies a field that is not safe."""
-    formula = field.meaning.formula if field.meaning else ""
-    if not formula:
-        return False
-    if f"[{next(iter(source.fields))}]" in formula or "[record-name]" in formula:
-        return True
-    copy = re.fullmatch(r"(?:\[[\w-]+\])?\[(\w+)\](?:\*1|\+0)?", formula)
-    if not copy or not (other := source.fields.get(copy[1])) or not other.meaning:
-        return False
-    return other.meaning.is_identifier or _role(other) not in ("number", "choice")
+def _identifies(name: str, source: StoredSource) -> bool:
+    """Say whether a field is flagged, or is calculated so that it gives away one that is unsafe."""
+    reached = [name]
+    for each in reached:
+        field = source.fields[each]
+        meaning = field.meaning or FieldMeaning("")
+        if meaning.is_identifier or each == next(iter(source.fields)):
+            return True
+        if formula := _HARMLESS.sub("", meaning.formula):
+            if _UNSAFE_VARIABLE.search(formula) or _passes_on_unsafe(field, formula, source):
+                return True
+            reached += _fields_in(formula, source).difference(reached)
+    return False
+
+
+def _passes_on_unsafe(field: StoredField, formula: str, source: StoredSource) -> bool:
+    """Say whether the result holds a value that would be dropped or shifted in its own field."""
+    used = _fields_in(_COMPARISON.sub("", formula), source)
+    safe = {"number", "choice", "time"}
+    if _role(field) == "date":  # it is shifted like the date that it comes from
+        safe.add("date")
+    if _ARITHMETIC.search(formula):  # text that is computed with, not copied, is a measurement
+        safe.add("free text")
+    return any(_role(source.fields[name]) not in safe for name in used)
+
+
+def _fields_in(formula: str, source: StoredSource) -> set[str]:
+    return {name for name in _NAME.findall(formula) if name in source.fields}
