@@ -25,7 +25,7 @@ def encoded(frame: pl.DataFrame) -> bytes:
         )
     text = _marked(frame)
     marks = len(text) - len(text.translate(None, _MARKS.encode()))
-    if marks == frame.height * frame.width + sum(values.null_count() for values in frame):
+    if marks == frame.height * frame.width + sum(frame.null_count().row(0)):
         for character, escape in _ESCAPES.items():
             text = text.replace(character.encode(), escape.encode())
     else:

@@ -50,8 +50,10 @@ def shows(logic, **values):
     blank = {"a": "", "b": "", "box____1": "", "box___b": "", "main_complete": ""}
     export = export_of(CLASSIC, [row("7", **blank | values)])
     branching = Branching(CLASSIC, {"secret": logic}, blank)
-    assert branching.unevaluated == {}
-    return not branching.hidden(export, ["secret"], export.rows["row"])["secret"].item()
+    assert branching.unevaluated() == {}
+    return not branching.hidden(export, CLASSIC.fields["secret"].form, export.rows["row"])[
+        "secret"
+    ].item()
 
 
 @pytest.mark.parametrize(
@@ -104,9 +106,9 @@ def test_logic_that_cannot_be_evaluated_hides_nothing_and_says_why():
         "+".join(["[a]"] * 2000): "too long",
     }.items():
         branching = Branching(VISITS, {"b": logic, "a": "// none"}, ["a", "b", "c"])
-        assert list(branching.unevaluated) == ["b"]
-        assert reason in branching.unevaluated["b"]
-        assert branching.hidden(export, ["a", "b"], export.rows["row"]) == {}
+        assert list(branching.unevaluated()) == ["b"]
+        assert reason in branching.unevaluated()["b"]
+        assert branching.hidden(export, VISITS.fields["b"].form, export.rows["row"]) == {}
 
 
 TEXTS = [
@@ -264,8 +266,8 @@ def test_whole_columns_agree_with_a_reading_row_by_row(seed):
     for _ in range(250):
         name, logic = rng.choice("abc"), random_logic(rng, rng.choice([0, 1, 1, 2, 3]))
         branching = Branching(VISITS, {name: logic}, ["a", "b", "c", "box___1"])
-        if branching.unevaluated:
-            assert re.search("which instance|year-month-day", branching.unevaluated[name])
+        if branching.unevaluated():
+            assert re.search("which instance|year-month-day", branching.unevaluated()[name])
             continue
         holds = [name in records[n][here] for n, here in places]
         tree = parse_logic(logic)
@@ -274,7 +276,7 @@ def test_whole_columns_agree_with_a_reading_row_by_row(seed):
             for (n, here), is_held in zip(places, holds, strict=True)
             if is_held
         ]
-        found = branching.hidden(export, [name], export.rows["row"].filter(holds))
+        found = branching.hidden(export, VISITS.fields[name].form, export.rows["row"].filter(holds))
         assert found[name].to_list() == expected, logic
         telling += len(set(expected)) == 2
     assert telling > 30

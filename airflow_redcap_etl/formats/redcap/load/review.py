@@ -52,7 +52,7 @@ class Review:
 
     def _list_unevaluated_logic(self, snapshot: ProjectSnapshot, exported: Sequence[str]) -> None:
         loaded, by_reason = set(snapshot.schema.export_columns), defaultdict(list)
-        for name, reason in Branching.of(snapshot.project, exported).unevaluated.items():
+        for name, reason in Branching.of(snapshot.project, exported).unevaluated().items():
             if not loaded.isdisjoint(snapshot.project.fields[name].columns):
                 by_reason[reason].append(f"'{name}'")
         for reason, names in by_reason.items():

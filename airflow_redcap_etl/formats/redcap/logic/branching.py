@@ -2,8 +2,9 @@
 
 import operator
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache, partial, reduce
+from itertools import chain
 from typing import Self
 
 import polars as pl
@@ -21,8 +22,7 @@ from airflow_redcap_etl.formats.redcap.project import EVENT, INSTANCE, INSTRUMEN
 
 # Logic that reads the clock would change a record's rows while the record stays the same.
 _CLOCK = ("today", "now")
-_FEW_NODES = 50
-_parse = lru_cache(maxsize=10_000)(parse_logic)  # each chunk of records needs the same trees
+_Outcome = pl.Series | str | None  # where it hides, why that is not known, or None if it is blank
 
 
 class Branching:
@@ -36,76 +36,66 @@ class Branching:
         self, project: Project, logic: Mapping[str, str], exported: Collection[str]
     ) -> None:
         self._project = project
-        self._logic: dict[str, str] = {}
-        self._trees: dict[str, syntax.Expression | None] = {}
-        self.unevaluated: dict[str, str] = {}  # by field, a sentence that says why
-        no_cells = _NoCells({*exported, project.record_id, EVENT, INSTRUMENT, INSTANCE})
-        for form, names in self._by_form(name for name in logic if logic[name]).items():
-            variables = Variables(project, no_cells, form, no_cells.rows["row"])
-            problems = {text: self._problem(text, variables) for text in {logic[n] for n in names}}
-            for name in names:
-                if problem := problems[logic[name]]:
-                    self.unevaluated[name] = problem
-                elif self._trees[logic[name]]:
-                    self._logic[name] = logic[name]
+        self._exported = {*exported, project.record_id, EVENT, INSTRUMENT, INSTANCE}
+        self._logic: dict[str, dict[str, str]] = defaultdict(dict)  # by form and field
+        for name, text in logic.items():
+            if text and project.fields[name].columns:
+                self._logic[project.fields[name].form][name] = text
 
     @classmethod
     def of(cls, project: Project, exported: Collection[str]) -> Self:
         """Return the logic that the project's own dictionary has."""
         return cls(project, {name: f.branching for name, f in project.fields.items()}, exported)
 
-    def hidden(self, cells: Cells, fields: Iterable[str], rows: pl.Series) -> dict[str, pl.Series]:
+    def hidden(self, cells: Cells, form: str, rows: pl.Series) -> dict[str, pl.Series]:
         """Return, by field, whether it is hidden in each of these rows, which hold its form.
 
         A field that nothing can hide is left out.
         """
-        found: dict[str, pl.Series] = {}
-        for form, names in self._by_form(name for name in fields if name in self._logic).items():
-            variables = Variables(self._project, cells, form, rows)
-            results = {
-                text: ~_evaluate(variables, tree).truth
-                for text in {self._logic[name] for name in names}
-                if (tree := self._trees[text])
-            }
-            found |= {name: results[self._logic[name]] for name in names}
-        return found
+        found = self._outcomes(cells, form, rows)
+        return {name: each for name, each in found if isinstance(each, pl.Series)}
 
-    def _by_form(self, names: Iterable[str]) -> dict[str, list[str]]:
-        forms = defaultdict(list)
-        for name in names:
-            forms[self._project.fields[name].form].append(name)
-        return forms
+    def unevaluated(self) -> dict[str, str]:
+        """Return, by field, a sentence that says why. Obstacles do not depend on the rows."""
+        cells = _NoCells()
+        found = (self._outcomes(cells, form, cells.rows["row"]) for form in list(self._logic))
+        return {name: each for name, each in chain(*found) if isinstance(each, str)}
 
-    def _problem(self, text: str, variables: Variables) -> str | None:
-        """Try the logic on no rows, which meets every obstacle that real rows would."""
-        try:
-            tree = self._trees[text] = _parse(text)
-            nodes = list(syntax.walk(tree)) if tree else []
-            if any(isinstance(node, syntax.Text) and node.text in _CLOCK for node in nodes):
-                return "It depends on the day on which it is evaluated."
-            # Operators cannot fail, unless there are so many that the stack overflows.
-            risky = (node for node in nodes if isinstance(node, syntax.Variable | syntax.Call))
-            for node in nodes[:1] if len(nodes) > _FEW_NODES else risky:
-                _evaluate(variables, node)
-        except LogicSyntaxError:
-            return "It is not written in REDCap's syntax for logic."
-        except UnsupportedLogicError as error:
-            return f"It {error}."
-        except RecursionError:
-            return "It is too long."
-        return None
+    def _outcomes(self, cells: Cells, form: str, rows: pl.Series) -> list[tuple[str, _Outcome]]:
+        if not (logic := self._logic.get(form)):
+            return []
+        variables = Variables(self._project, cells, self._exported, form, rows)
+        outcomes = {text: _outcome(text, variables) for text in set(logic.values())}
+        return [(name, outcomes[text]) for name, text in logic.items()]
 
 
 class _NoCells:
-    def __init__(self, exported: Collection[str]) -> None:
-        self._exported = exported
+    def __init__(self) -> None:
         self.rows = pl.DataFrame(schema=dict.fromkeys(("row", "record"), pl.get_index_type()))
 
     def read(self, names: Sequence[str], rows: pl.Series) -> dict[str, pl.Series]:
-        for name in names:
-            if name not in self._exported:
-                raise UnsupportedLogicError(f"reads '{name}', which REDCap does not export")
         return dict.fromkeys(names, pl.Series([], dtype=pl.String))
+
+
+@lru_cache(maxsize=10_000)  # each chunk of records needs the same trees
+def _tree(text: str) -> syntax.Expression | None:
+    tree = parse_logic(text)
+    nodes = syntax.walk(tree) if tree else ()
+    if any(isinstance(node, syntax.Text) and node.text in _CLOCK for node in nodes):
+        raise UnsupportedLogicError("depends on the day on which it is evaluated")
+    return tree
+
+
+def _outcome(text: str, variables: Variables) -> _Outcome:
+    try:
+        tree = _tree(text)
+        return ~_evaluate(variables, tree).truth if tree else None
+    except LogicSyntaxError:
+        return "It is not written in REDCap's syntax for logic."
+    except UnsupportedLogicError as error:
+        return f"It {error}."
+    except RecursionError:
+        return "It is too long."
 
 
 def _evaluate(variables: Variables, node: syntax.Expression) -> Values:

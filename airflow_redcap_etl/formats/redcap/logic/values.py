@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 import polars as pl
 
 from airflow_redcap_etl.formats.redcap.logic import syntax
+from airflow_redcap_etl.formats.redcap.masks import is_present, is_true
 
 _Operation = Callable[[pl.Series, pl.Series], pl.Series]
 _ORDERS: dict[str, _Operation] = {
@@ -65,7 +66,7 @@ class Values:
         if (number := _number_of(constant)) is None:
             return as_text
         by_value = self.number == number
-        return as_text if by_value.sum() == as_text.sum() else by_value.fill_null(False)
+        return as_text if by_value.sum() == as_text.sum() else is_true(by_value)
 
     @cached_property
     def is_missing_code(self) -> pl.Series:
@@ -85,7 +86,7 @@ class Values:
     @cached_property
     def is_word(self) -> pl.Series:
         """Return where a value is text that sorts by its letters, as a date does."""
-        found = (self.text != "") & self.number.is_null()
+        found = (self.text != "") & ~is_present(self.number)
         return found & ~self.is_missing_code if self._missing_codes else found
 
 
@@ -110,8 +111,8 @@ def compare(symbol: syntax.ComparisonOperator, left: Values, right: Values) -> V
     if symbol in _ORDERS:
         order = _ORDERS[symbol]
         by_letters = left.is_word & right.is_word & order(left.text, right.text)
-        return Values(order(left.quantity, right.quantity).fill_null(False) | by_letters)
-    equal = (left.number == right.number).fill_null(False) | (left.text == right.text)
+        return Values(is_true(order(left.quantity, right.quantity)) | by_letters)
+    equal = is_true(left.number == right.number) | (left.text == right.text)
     return Values(equal if symbol == "=" else ~equal)
 
 

@@ -1,6 +1,6 @@
 """Finds the cells that a variable names, which may be in another event, form or instance."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cached_property
 from typing import Protocol
 
@@ -38,7 +38,10 @@ class Cells(Protocol):
 class Variables:
     """Reads variables as they are seen from some rows of one form."""
 
-    def __init__(self, project: Project, cells: Cells, form: str, rows: pl.Series) -> None:
+    def __init__(
+        self, project: Project, cells: Cells, exported: Container[str], form: str, rows: pl.Series
+    ) -> None:
+        self._exported = exported
         self._project, self._cells, self._form, self._rows = project, cells, form, rows
         self._events = project.events if project.is_longitudinal else {"": project.forms}
         self._own_events = [event for event, forms in self._events.items() if form in forms]
@@ -61,6 +64,8 @@ class Variables:
 
     def _column(self, name: str, rows: pl.Series) -> pl.Series:
         """Read a column, which is blank where the row is null."""
+        if name not in self._exported:
+            raise UnsupportedLogicError(f"reads '{name}', which REDCap does not export")
         if not rows.has_nulls():
             return self._cells.read([name], rows)[name]
         return self._cells.read([name], rows.fill_null(0))[name].set(rows.is_null(), "")

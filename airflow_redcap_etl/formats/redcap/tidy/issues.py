@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from airflow_redcap_etl.databases.capabilities import Storage
+from airflow_redcap_etl.formats.redcap.masks import is_present, is_true
 from airflow_redcap_etl.formats.redcap.project import Field, Project
 from airflow_redcap_etl.formats.redcap.schema.model import ColumnPlan
 from airflow_redcap_etl.formats.redcap.tidy.forms import TRUTHS, boxes
@@ -90,14 +91,10 @@ class IssueFinder:
         # REDCap works out a calculation whether or not it is shown.
         if field.type == "calc" or (hidden is None and not field.is_required):
             return
-        if not (field.is_required or field.boxes or is_rejected) and hidden is not None:
-            behind = values.filter(hidden)
-            if behind.null_count() == len(behind):  # as is usual, and this way of asking is quick
-                return
         if field.boxes:
-            has_value = reduce(or_, columns).fill_null(False)
+            has_value = is_true(reduce(or_, columns))
         else:
-            has_value = reduce(or_, is_rejected, values.is_not_null())
+            has_value = reduce(or_, is_rejected, is_present(values))
         if hidden is not None:
             yield HIDDEN_VALUE, has_value & hidden
         if field.is_required and not has_value.all():
@@ -142,7 +139,7 @@ def _beyond_limits(field: Field, part: ColumnPlan, values: pl.Series) -> Iterato
     if (most := _limit(field.maximum, how)) is not None and highest > most:
         tests.append(values > most)
     if tests:
-        yield reduce(or_, tests).fill_null(False)
+        yield is_true(reduce(or_, tests))
 
 
 def _extremes(values: pl.Series) -> tuple[Any, Any]:

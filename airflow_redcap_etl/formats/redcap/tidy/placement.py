@@ -1,11 +1,9 @@
 """Decides which rows of an export become rows of each form's table."""
 
 from collections import defaultdict
-from functools import cached_property
 
 import polars as pl
 
-from airflow_redcap_etl.formats.redcap.logic.branching import Branching
 from airflow_redcap_etl.formats.redcap.project import EVENT, INSTANCE, INSTRUMENT, Project
 from airflow_redcap_etl.formats.redcap.schema.model import Source, TablePlan, TaskSchema
 from airflow_redcap_etl.formats.redcap.tidy.forms import boxes
@@ -55,10 +53,6 @@ class FormRows:
             if field.type == "checkbox" and not loaded.isdisjoint(field.columns)
         ]
         self.rows = {form: self._place(form, plans) for form, plans in self.plans.items()}
-
-    @cached_property
-    def branching(self) -> Branching:
-        return Branching.of(self.project, self.export.columns)
 
     def _place(self, form: str, plans: list[TablePlan]) -> pl.Series:
         sources = [part.sources[0] for plan in plans for part in plan.columns[plan.natural_key :]]

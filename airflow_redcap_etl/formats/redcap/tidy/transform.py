@@ -8,6 +8,7 @@ import polars as pl
 
 from airflow_redcap_etl.core.status import MISSING_DATA_CODE
 from airflow_redcap_etl.databases.capabilities import Storage
+from airflow_redcap_etl.formats.redcap.logic.branching import Branching
 from airflow_redcap_etl.formats.redcap.project import INSTANCE, SURVEY_IDENTIFIER
 from airflow_redcap_etl.formats.redcap.schema.model import TaskSchema
 from airflow_redcap_etl.formats.redcap.tidy.files import list_files
@@ -105,10 +106,9 @@ def _unanswered_boxes(
 def _hidden_fields(forms: FormRows) -> dict[str, pl.Series]:
     """Return for each field that has branching logic which of its table's rows hide it."""
     hidden: dict[str, pl.Series] = {}
-    fields = [field for field in forms.project.fields.values() if field.branching and field.columns]
+    branching = Branching.of(forms.project, forms.export.columns)
     for form, rows in forms.rows.items():
-        if names := [field.name for field in fields if field.form == form]:
-            hidden |= forms.branching.hidden(forms.export, names, rows)
+        hidden |= branching.hidden(forms.export, form, rows)
     return hidden
 
 
@@ -119,6 +119,6 @@ def _frame(block: Block, unanswered: dict[str, pl.Series]) -> pl.DataFrame:
         if source == INSTANCE:
             values = values.fill_null(1 if values.dtype.is_integer() else "1")
         elif source in unanswered:
-            values = values.set(unanswered[source] & ~values.fill_null(True), None)
+            values = values.set(unanswered[source] & ~values, None)
         columns.append(values)
     return pl.DataFrame(columns)

@@ -30,6 +30,7 @@ class Placement:
         self._leftovers = leftovers
         self._plans = plans
         self._export = export
+        self._records = export.rows.filter(pl.col("row") == pl.col("record"))
         self.rows: dict[str, pl.DataFrame] = {}
         self.crowded_roots: list[str] = []  # those with several rows for some record
         for plan in plans:
@@ -40,10 +41,9 @@ class Placement:
         return [child for child in self._plans if child.parent == plan.name]
 
     def _place_root(self, plan: TablePlan) -> None:
-        rows, children = self._export.rows, self._children(plan)
-        records = rows.filter(pl.col("row") == pl.col("record"))
+        rows, records, children = self._export.rows, self._records, self._children(plan)
         found = rows.filter(self._have_data(plan, 0, rows["row"])) if plan.needs_data else records
-        if found["record"].n_unique() < found.height:
+        if records.height < rows.height and found["record"].n_unique() < found.height:
             self.crowded_roots.append(plan.name)
         if children:
             slots = records.with_columns(slot="record", suffix=pl.lit(0, INDEX), sees_record=True)
