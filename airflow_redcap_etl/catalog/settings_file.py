@@ -58,7 +58,7 @@ class Project:
     problems: tuple[Problem, ...]
 
 
-def project_path(file: Path, name: str) -> Path:
+def _project_path(file: Path, name: str) -> Path:
     """Return the path that stands for a project, which has no file of its own."""
     return file.with_name(_PROJECT_PREFIX + re.sub("[/\0]", "?", name))
 
@@ -122,7 +122,7 @@ def read_settings_file(path: Path) -> SettingsFile:
         parts = PurePosixPath(re.sub(r"(\*\*/)+", "**/", glob)).parts
         entries.append(Entry(settings(processes, glob), glob, line, parts))
     listed = _projects(section(root, "projects"), processes)
-    projects = {project_path(path, project.name): project for project in listed}
+    projects = {_project_path(path, project.name): project for project in listed}
     for name in root.keys() - _SECTIONS:
         fix = suggestion(name, _SECTIONS) or "Put it under 'defaults'."
         problems.append(root.problem(name, "There is no such section.", fix))

@@ -70,7 +70,7 @@ def connection_id(text: str) -> str:
     return name
 
 
-def parse_port(text: str, kind: str) -> int:
+def _parse_port(text: str, kind: str) -> int:
     """Return the port in full, so that two spellings of one server compare equal."""
     if not text:
         return DEFAULT_PORTS[kind]
@@ -82,14 +82,14 @@ def parse_port(text: str, kind: str) -> int:
 def host_and_port(host: str, port: str, kind: str) -> tuple[str, int | None]:
     """Return where a server listens. Only a named instance of SQL Server may lack a port."""
     if kind != "sqlserver":
-        return host, parse_port(port, kind)
+        return host, _parse_port(port, kind)
     host, _, own_port = map(str.strip, host.removeprefix("tcp:").partition(","))
-    if own_port and port and parse_port(port, kind) not in (1433, parse_port(own_port, kind)):
+    if own_port and port and _parse_port(port, kind) not in (1433, _parse_port(own_port, kind)):
         raise EtlError("The server is given two different ports.", "Remove one of them.")
     if "\\" in host and not (own_port or port):
         return host, None  # the driver asks the server's Browser service for it
     # As in Microsoft's drivers, a port makes the instance's name needless.
-    return host.partition("\\")[0], parse_port(own_port or port, kind)
+    return host.partition("\\")[0], _parse_port(own_port or port, kind)
 
 
 def local_path(text: str) -> str:
