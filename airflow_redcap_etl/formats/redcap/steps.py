@@ -124,13 +124,9 @@ class RedcapFinish(Finish[RedcapJob]):
     def release_runs(
         self, context: "Context", snapshot: "Snapshot", expired: Sequence[RunRecord]
     ) -> Sequence[RunRecord]:
-        from airflow_redcap_etl.formats.redcap.load.retired import needs_old_runs
-        from airflow_redcap_etl.formats.redcap.load.run_log import delete_logs
+        from airflow_redcap_etl.formats.redcap.load.run_log import release_runs
 
-        if needs_old_runs(snapshot):
-            return []
-        delete_logs(context, snapshot, expired)
-        return expired
+        return release_runs(context, snapshot, expired)
 
     def run(self, run: Run) -> Result:
         from airflow_redcap_etl.formats.redcap.load.run_log import RunLog

@@ -163,6 +163,10 @@ def test_no_change_is_missed_whatever_the_servers_zone(redcap, sqlite, configure
             "the filter changed",
         ),
         (lambda study, db, _: setattr(study, "token", "B" * 32), "the token changed"),
+        (
+            lambda study, db, more: more.update(redcap_api_url=f"{study.url}index.php"),
+            "REDCap's address changed",
+        ),
         (lambda study, db, _: study.hide("name"), "the token's export rights changed"),
         (lambda study, db, more: more.update(label_views=1), "the table options changed"),
         (lambda study, db, _: db.execute("DROP TABLE visit"), "'visit' is missing"),

@@ -7,6 +7,7 @@ import msgspec
 import sqlalchemy as sa
 
 from airflow_redcap_etl.core.background import in_background
+from airflow_redcap_etl.core.errors import counted
 from airflow_redcap_etl.core.groups import in_groups
 from airflow_redcap_etl.core.process import MAX_BATCHES
 from airflow_redcap_etl.core.run import RunOptions, utc_now
@@ -14,7 +15,13 @@ from airflow_redcap_etl.databases.observations import OBSERVATION
 from airflow_redcap_etl.engine.writers.live import LiveTables
 from airflow_redcap_etl.formats.redcap.declared import DeclaredLayout
 from airflow_redcap_etl.formats.redcap.extraction import page_size
-from airflow_redcap_etl.formats.redcap.load import changes, observations, retired, selection
+from airflow_redcap_etl.formats.redcap.load import (
+    changes,
+    observations,
+    retired,
+    selection,
+    starting,
+)
 from airflow_redcap_etl.formats.redcap.load.block_list import BlockList
 from airflow_redcap_etl.formats.redcap.load.connections import Context, LoadDatabase
 from airflow_redcap_etl.formats.redcap.load.design import Design, design_of
@@ -157,7 +164,7 @@ class Planner:
         if not self.settings.history:
             return None
         store = HistoryStore(self.db, connection, self.context.job.id)
-        obstacles.refuse_files(self.db)
+        starting.refuse_history_in_files(self.db)
         obstacles.refuse_taken_name(store, stored)
         schemas = {snapshot.task.name: snapshot.schema for snapshot in design.snapshots}
         return obstacles.why_not_continued(store, stored, schemas) if self.last else None
@@ -175,15 +182,19 @@ class Planner:
         return listing.exported or list(snapshot.schema.export_columns)
 
     def _introduce(self, snapshot: ProjectSnapshot, version: str, listing: RecordListing) -> None:
-        project = snapshot.project
-        for text in (
+        project, url, count = snapshot.project, snapshot.client.url, len(listing.fingerprints)
+        lines = [  # as REDCap-ETL logs them
             f"REDCap version {version}",
-            f"REDCap API URL: {snapshot.client.url}",
+            f"REDCap API URL: {url}",
             f"Project ID: {project.id}",
             f"Project title: {project.title}",
             *snapshot.schema.notes,
-            f"Number of record_ids found: {len(listing.fingerprints)}",
-        ):
+            f"Number of record_ids found: {count}",
+        ]
+        if snapshot.task.is_tidy:
+            where = f"Project {project.id} ('{project.title}') in REDCap {version} at {url}"
+            lines = [f"{where} has {counted(count, 'record')}.", *snapshot.schema.notes]
+        for text in lines:
             self.context.log(text, task=snapshot.task.name)
         for text in snapshot.schema.warnings:
             self.context.log(text, "warning", snapshot.task.name)
@@ -202,7 +213,7 @@ class Planner:
         if options.full or not (options.is_partial or self.settings.incremental):
             return "full", "it was asked for" if options.full else "'incremental' is off"
         if obstacle := self._merge_obstacle(live, stored, has_exact_ids) or other:
-            selection.refuse_full_load(self.context.run, obstacle)
+            starting.refuse_full_load(self.context.run, obstacle)
             return "full", obstacle
         if options.is_partial:
             return (
@@ -222,7 +233,7 @@ class Planner:
     def _merge_obstacle(
         self, live: LiveTables, stored: StoredSchema, has_exact_ids: bool
     ) -> str | None:
-        if obstacle := why_never_merged(self.context, self.database):
+        if obstacle := starting.why_never_merged(self.context, self.database):
             return obstacle
         if not has_exact_ids:
             return "generated_record_id_type changes how the record ids are written"
@@ -235,7 +246,9 @@ class Planner:
         for name, new in stored.sources.items():
             for what, value in new.hashes.items():
                 if self.last.sources[name].hashes.get(what) != value:
-                    return f"{what} changed"
+                    # The token's digest covers the address too.
+                    has_moved = what == changes.TOKEN and self.last.sources[name].url != new.url
+                    return "REDCap's address changed" if has_moved else f"{what} changed"
         if self.last.layout_hash != stored.layout_hash:
             return "the table options changed"
         return why_not_intact(live, self.state.table_rows or {}) or observations.why_not_intact(
@@ -315,15 +328,6 @@ class Planner:
         step = max(size * pages, -(-len(ids) // MAX_BATCHES))
         batches = list(in_groups(ids, step))
         return RecordSelection(batches or [[]], listing.fingerprints, gone, set(due)), size
-
-
-def why_never_merged(context: Context, database: LoadDatabase) -> str | None:
-    """Say what in the config makes every load into this database a full one, if anything does."""
-    if not database.db.capabilities.has_sql:
-        return "files are always written whole"
-    if database.post_sql and not context.job.settings.sql_is_repeatable:
-        return "post-processing SQL may need new tables (set sql_is_repeatable if it does not)"
-    return None
 
 
 def _referenced(live: LiveTables) -> tuple[str, ...]:

@@ -112,7 +112,7 @@ class Publication:
         transaction.save_details(replace(plan.stored, observations=observation_count))
         if plan.reports_drift:
             transaction.describe_run(reason=f"{plan.reason}. {self._drift_found()}")
-        if any(source.schema.is_tidy for source in plan.sources.values()):
+        if plan.stored.is_tidy:
             self._issues = count_issues(transaction)
             transaction.describe_run(issues=self._issues)
         counts = Counts(self._total.rows | observed, self._total.rejects)
@@ -138,16 +138,17 @@ class Publication:
         log, plan = self._load.context.log, self._plan
         if plan.reports_drift:
             log(f"{self._drift_found()}.", "warning" if self._drift else "info")
-        for table in () if plan.in_place else plan.layout.tables:
+        for table in () if plan.in_place or plan.stored.is_tidy else plan.layout.tables:
             log(f"Created table '{table.name}'", task=next(iter(plan.sources)))
         if self._issues:
             log(describe_issues(self._issues))
         for task, counts in self._by_task.items():
             for text in counts.warnings:
                 log(text, "warning", task)
-            for name, count in counts.rows.items():
-                log(f"Rows loaded for table '{name}': {count}", task=task)
-            log(f"Number of record events transformed: {counts.events}", task=task)
+            if not plan.stored.is_tidy:  # these are lines of REDCap-ETL's log
+                for name, count in counts.rows.items():
+                    log(f"Rows loaded for table '{name}': {count}", task=task)
+                log(f"Number of record events transformed: {counts.events}", task=task)
             if counts.rejects:
                 text = f"{counts.rejects:,} values do not fit their columns. They are"
                 text = "1 value does not fit its column. It is" if counts.rejects == 1 else text

@@ -72,12 +72,6 @@ def as_retired(name: str, columns: Collection[str], last: StoredSchema) -> Retir
     )
 
 
-def needs_old_runs(snapshot: Snapshot) -> bool:
-    """Say whether the audit trail is still the only list of retired tables."""
-    last = snapshot.state().details_as(StoredSchema)
-    return last is not None and last.retired is None
-
-
 def _untracked(snapshot: Snapshot, last: StoredSchema) -> dict[str, RetiredTable]:
     """Find in the audit trail the tables that were retired before the state listed them."""
     db, connection, names = snapshot.db, snapshot.connection, list[str]()

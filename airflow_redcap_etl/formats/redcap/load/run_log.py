@@ -21,6 +21,7 @@ from airflow_redcap_etl.formats.redcap.config import TaskConfig
 from airflow_redcap_etl.formats.redcap.declared import Column, Table
 from airflow_redcap_etl.formats.redcap.job import RedcapJob
 from airflow_redcap_etl.formats.redcap.load.connections import Context, LoadDatabase, databases
+from airflow_redcap_etl.formats.redcap.load.stored import StoredSchema
 
 Entry = tuple[TaskConfig, Message]
 LOG_IDS = "log ids"  # a lasting checkpoint, as a run logs its end after it has given up its turn
@@ -112,7 +113,18 @@ def _add_log_rows(
     return log_ids
 
 
-def delete_logs(context: Context, snapshot: Snapshot, runs: Sequence[RunRecord]) -> None:
+def release_runs(
+    context: Context, snapshot: Snapshot, expired: Sequence[RunRecord]
+) -> Sequence[RunRecord]:
+    """Delete the logs of the expired runs that may go, and return those runs."""
+    last = snapshot.state().details_as(StoredSchema)
+    if last and last.retired is None:  # the runs are still the only list of retired tables
+        return []
+    _delete_logs(context, snapshot, expired)
+    return expired
+
+
+def _delete_logs(context: Context, snapshot: Snapshot, runs: Sequence[RunRecord]) -> None:
     """Delete these runs' rows. The log tables are shared, and name a run only by its start."""
     db, connection = snapshot.db, snapshot.connection
     present = db.relations(connection)

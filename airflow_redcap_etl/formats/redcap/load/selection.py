@@ -62,16 +62,6 @@ def due_records(listing: RecordListing, known: dict[str, str]) -> list[str]:
     return [r for r, found in fingerprints if r in listing.changed or known.get(r) != found]
 
 
-def refuse_full_load(run: Run, obstacle: str) -> None:
-    """Stop before a full load takes the place of the named records', and removes others."""
-    if run.options.records:
-        raise EtlError(
-            f"The named records cannot be reloaded alone, because {obstacle}.",
-            "No record was loaded or removed. To load the whole project, run without"
-            f" {run.option_name('records')}.",
-        )
-
-
 def requested_records(listing: RecordListing, run: Run) -> list[str]:
     """Return the records that a partial run asks for, by their ids or by when they were saved."""
     options, known = run.options, listing.fingerprints

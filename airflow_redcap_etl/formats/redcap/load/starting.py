@@ -1,33 +1,70 @@
-"""What the start step adds to the engine's: checking the config's files, and opening the log."""
+"""What the start step adds to the engine's: checking the config, and opening the log.
 
-from airflow_redcap_etl.core.errors import raise_on_errors
+Under Airflow each step imports its modules anew, so this one imports Polars only if it must.
+"""
+
+from airflow_redcap_etl.core.errors import EtlError, raise_on_errors
+from airflow_redcap_etl.core.run import Run
 from airflow_redcap_etl.core.version import __version__
-from airflow_redcap_etl.formats.redcap.load.connections import Context, databases, loaded_databases
-from airflow_redcap_etl.formats.redcap.load.design import design_of
-from airflow_redcap_etl.formats.redcap.load.history.cutting import check_cut_of_run
-from airflow_redcap_etl.formats.redcap.load.history.obstacles import refuse_files
-from airflow_redcap_etl.formats.redcap.load.planning import why_never_merged
+from airflow_redcap_etl.databases.adapter import Adapter
+from airflow_redcap_etl.formats.redcap.load.connections import (
+    Context,
+    LoadDatabase,
+    databases,
+    loaded_databases,
+)
 from airflow_redcap_etl.formats.redcap.load.run_log import open_log_tables
-from airflow_redcap_etl.formats.redcap.load.selection import refuse_full_load
 from airflow_redcap_etl.formats.redcap.load.user_sql import refuse_unsplittable
 
 
 def check(context: Context) -> None:
     _open_log(context)  # where a load has run before, it is the place to hear of a broken file
     raise_on_errors(context.job.file_problems())
-    check_cut_of_run(context)
+    if name := context.options.cut:
+        from airflow_redcap_etl.formats.redcap.load.history.cutting import check_cut_of_run
+
+        check_cut_of_run(context, name)
     for database in databases(context):
         refuse_unsplittable(database)
     for database in loaded_databases(context):  # here, so that no pre-processing SQL has run
         if context.job.settings.history:
-            refuse_files(database.db)
+            refuse_history_in_files(database.db)
         if obstacle := why_never_merged(context, database):
             refuse_full_load(context.run, obstacle)
+
+
+def refuse_history_in_files(db: Adapter) -> None:
+    if not db.capabilities.has_sql:
+        raise EtlError(
+            f"History cannot be kept in {db}, which is a folder of files.",
+            "Load into a database, such as a SQLite file, and write the files with an export.",
+        )
+
+
+def why_never_merged(context: Context, database: LoadDatabase) -> str | None:
+    """Say what in the config makes every load into this database a full one, if anything does."""
+    if not database.db.capabilities.has_sql:
+        return "files are always written whole"
+    if database.post_sql and not context.job.settings.sql_is_repeatable:
+        return "post-processing SQL may need new tables (set sql_is_repeatable if it does not)"
+    return None
+
+
+def refuse_full_load(run: Run, obstacle: str) -> None:
+    """Stop before a full load takes the place of the named records', and removes others."""
+    if run.options.records:
+        raise EtlError(
+            f"The named records cannot be reloaded alone, because {obstacle}.",
+            "No record was loaded or removed. To load the whole project, run without"
+            f" {run.option_name('records')}.",
+        )
 
 
 def begin(context: Context) -> None:
     _open_log(context)
     if any(task.pre_sql for task in context.job.tasks):  # which must not run for a doomed load
+        from airflow_redcap_etl.formats.redcap.load.design import design_of
+
         for database in () if context.is_dry else loaded_databases(context):
             design_of(context, database)
 
@@ -52,5 +89,6 @@ def _announce(context: Context) -> None:
             f"Load database: {context.destination(task.destination).db}",
             "Starting processing.",
         )
-        for text in filter(None, lines):
+        # All but the first are for those who know them from REDCap-ETL's log.
+        for text in filter(None, lines[:1] if task.is_tidy else lines):
             context.log(text, task=task.name)

@@ -9,7 +9,6 @@ from airflow_redcap_etl.formats.redcap.load.connections import (
     LoadDatabase,
     loaded_databases,
 )
-from airflow_redcap_etl.formats.redcap.load.preparing import load_of
 from airflow_redcap_etl.formats.redcap.load.run_log import about
 
 if TYPE_CHECKING:
@@ -50,6 +49,8 @@ def run_sql(context: Context, after_load: bool) -> Result:
 
 def _recount(context: Context) -> None:
     """The next merge checks the tables against these counts, and the SQL may have changed them."""
+    from airflow_redcap_etl.formats.redcap.load.preparing import load_of  # it imports Polars
+
     for database in loaded_databases(context):
         load = load_of(context, database)
         with database.destination.transaction() as transaction:

@@ -30,10 +30,8 @@ def cut_now(context: Context, name: str) -> list[Cut]:
         return [take_cut(store, name) for store in stores]
 
 
-def check_cut_of_run(context: Context) -> None:
+def check_cut_of_run(context: Context, name: str) -> None:
     """Refuse, before anything is loaded, a cut that could not be taken afterwards."""
-    if not (name := context.options.cut):
-        return
     if not context.job.settings.history:
         fix = f"Set history to true, or leave out {context.run.option_name('cut')}."
         raise EtlError("No cut can be taken while history is off.", fix)

@@ -3,20 +3,11 @@
 from collections.abc import Mapping
 
 from airflow_redcap_etl.core.errors import EtlError
-from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.formats.redcap.load.history.designs import sources_of
 from airflow_redcap_etl.formats.redcap.load.history.store import HistoryStore
 from airflow_redcap_etl.formats.redcap.load.history.tables import CHANGES
 from airflow_redcap_etl.formats.redcap.load.stored import StoredSchema
 from airflow_redcap_etl.formats.redcap.schema import TaskSchema
-
-
-def refuse_files(db: Adapter) -> None:
-    if not db.capabilities.has_sql:
-        raise EtlError(
-            f"History cannot be kept in {db}, which is a folder of files.",
-            "Load into a database, such as a SQLite file, and write the files with an export.",
-        )
 
 
 def refuse_taken_name(store: HistoryStore, stored: StoredSchema) -> None:
