@@ -116,7 +116,8 @@ class _Reader:
                 own.add(key.value)
                 self.keys.append(key.value)
                 found[key.value] = self._value(value)
-                found.lines[self.keys.pop()] = key.start_mark.line + 1
+                is_block = getattr(value, "style", None) in ("|", ">")  # it starts on the next line
+                found.lines[self.keys.pop()] = key.start_mark.line + 1 + is_block
             if self.keys == self.lenient_in and isinstance(key.value, str) and key.value in own:
                 found.faults.setdefault(key.value, []).extend(self.problems[known:])
                 del self.problems[known:]

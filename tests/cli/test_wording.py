@@ -31,17 +31,19 @@ def test_status_says_why_a_run_that_succeeded_was_of_its_kind(redcap, sqlite, tm
 @pytest.mark.parametrize(
     ("name", "setting", "place"),
     [
+        ("heart", "retries=0", "redcap-etl.yaml:5: "),
         ("heart", "post_sql=SELEC 1", "error: --set post_sql:1: "),
         ("heart", "filter=[nothing] = 1", "--set:1: filter: "),
         ("a.ini", "overrides.post_processing_sql=\nSELEC 1", " overrides.post_processing_sql:"),
     ],
 )
-def test_a_mistake_in_set_is_not_blamed_on_a_file(
+def test_a_mistake_is_placed_where_it_was_written(
     name, setting, place, redcap, sqlite, tmp_path, monkeypatch, capsys
 ):
     config = write_task(tmp_path / "a.ini", project := redcap.serve(clinic()), sqlite)
     entry = f"{{redcap: '{project.url}', token_env: TOKEN, to: 'sqlite:///data'}}"
-    config.with_name("redcap-etl.yaml").write_text(f"projects: {{heart: {entry}}}")
+    sql = "defaults:\n  post_sql: |\n    SELECT 1;\n    SELEC 2;\n"
+    config.with_name("redcap-etl.yaml").write_text(f"projects: {{heart: {entry}}}\n{sql}")
     monkeypatch.setenv("TOKEN", project.token)
     assert main(["run", str(tmp_path / name), "--set", setting]) == 2
     assert place in capsys.readouterr().err
