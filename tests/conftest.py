@@ -87,6 +87,12 @@ def server_or_skip(config, kind):
     pytest.skip(details)
 
 
+@pytest.fixture(autouse=True)
+def own_state_folder(tmp_path, monkeypatch):
+    """PETL's runs must not write to the developer's home."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+
+
 @pytest.fixture(scope="session")
 def postgres_server(pytestconfig):
     return server_or_skip(pytestconfig, "postgresql")

@@ -82,7 +82,6 @@ def reader(sample_url, tmp_path, monkeypatch, capsys):
     (home := tmp_path / "home").mkdir()
     monkeypatch.chdir(home)
     monkeypatch.setenv("HOME", str(home))
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     stand_ins = {SAMPLE_URL: sample_url, OWN_URL: sample_url, "your-token": TOKEN}
     with Reader(monkeypatch, capsys, stand_ins | {WAREHOUSE: "sqlite:///data"}) as reader:

@@ -18,6 +18,21 @@ def preload_for_tasks():
     preload(*MODULES.split())
 
 
+def notice_ended_tasks_at_once():
+    """A supervisor that sees a task's sockets close just before it exits sleeps for five seconds.
+
+    On a busy machine most do, and a failed task's state is not reported until then.
+    """
+    from airflow.sdk.execution_time.supervisor import ActivitySubprocess
+
+    wait = ActivitySubprocess._service_subprocess
+
+    def wait_briefly(self, max_wait_time, **options):
+        return wait(self, max_wait_time if self._open_sockets else 0.02, **options)
+
+    ActivitySubprocess._service_subprocess = wait_briefly
+
+
 if __name__ == "__main__":
     with kept_for_good():
         from airflow.__main__ import main
@@ -25,4 +40,5 @@ if __name__ == "__main__":
         collect_rarely()
     else:  # these fork, and may rely on the collector to close their end of a child's socket
         preload_for_tasks()
+        notice_ended_tasks_at_once()
     main()

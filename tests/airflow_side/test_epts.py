@@ -1,11 +1,8 @@
 """An OpenMRS-shaped merge under a real scheduler, and by the command."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 from tests.airflow_side.harness import connection_to
 from tests.epts.helpers import create, write
+from tests.support.command import redcap_etl
 from tests.support.sweeps import ALL_DATABASES
 
 KEYS = {"users": "user_id", "person": "person_id", "patient": "patient_id"}
@@ -79,10 +76,8 @@ def test_an_openmrs_merge_from_mariadb(airflow, mariadb, new_database, tmp_path)
         write(folder / f"epts_{kind}.json", mariadb, scheduled, *LINKS, **keys)
         airflow.deploy(folder, f"epts_{kind}")
         runs.append(airflow.trigger(f"epts_{kind}"))
-        program = Path(sys.executable).with_name("redcap-etl")
-        done = subprocess.run([program, "run", config], capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        assert "person: 5 read = 3 inserted + 0 updated + 2 kept + 0 rejected" in done.stdout
+        output = redcap_etl("run", config)
+        assert "person: 5 read = 3 inserted + 0 updated + 2 kept + 0 rejected" in output
     for run in runs:
         assert run.wait() == "success", run.logs()
         assert "create.obs.load[1]" in run.states()

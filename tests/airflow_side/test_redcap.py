@@ -1,13 +1,11 @@
 """REDCap configs under a real scheduler, Airflow's test commands and our own command."""
 
-import subprocess
-import sys
 import threading
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 from airflow_redcap_etl import run as run_in_process
 from tests.airflow_side.harness import connection_to, eventually
+from tests.support.command import redcap_etl
 from tests.support.compare import assert_same_tables
 from tests.support.configs import task, write_task, write_workflow
 from tests.support.projects import field, project
@@ -30,11 +28,6 @@ def study(redcap, form, size):
 def records_asked(redcap):
     pages = filter(asks_for_records, redcap.requests)
     return sorted(record for request in pages for record in request.array("records"))
-
-
-def command(airflow, *arguments):
-    program = Path(sys.executable).with_name("redcap-etl")
-    return subprocess.run([program, *arguments], env=airflow.env, capture_output=True, text=True)
 
 
 def test_a_workflow_gives_the_same_tables_however_it_is_run(
@@ -81,8 +74,7 @@ def test_a_workflow_gives_the_same_tables_however_it_is_run(
     redcap.hook = None
     by_dags_test = airflow.command("dags", "test", "flow_tested")
     assert by_dags_test.status == 0, by_dags_test.output
-    by_command = command(airflow, "run", config)
-    assert by_command.returncode == 0, by_command.stderr
+    redcap_etl("run", config, env=airflow.env)
 
     assert [each.rows("SELECT n FROM total") for each in databases] == [[(12,)]] * 3
     assert_same_tables(scheduled, commanded)
@@ -111,11 +103,10 @@ def test_the_command_explains_a_missing_connection(airflow, redcap, tmp_path):
         tmp_path / "study.ini", study(redcap, "visit", 1), db_connection="airflow://no"
     )
 
-    result = command(airflow, "run", config)
+    output = redcap_etl("run", config, env=airflow.env, status=2)
 
-    assert result.returncode == 2
-    assert "Airflow has no connection 'no'." in result.stderr
-    assert "Traceback" not in result.stderr
+    assert "Airflow has no connection 'no'." in output
+    assert "Traceback" not in output
 
 
 def test_clearing_a_failed_batch_resumes_the_run(airflow, redcap, mariadb, sqlite, tmp_path):

@@ -36,9 +36,8 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture
-def site(request, tmp_path, new_database, redcap, monkeypatch):
+def site(request, tmp_path, new_database, redcap):
     """Return a site whose source's first version has been loaded."""
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     name, kind = request.param
     with toy_known():
         made = SITES[name](name, tmp_path, new_database(kind), redcap)

@@ -11,7 +11,6 @@ from airflow_redcap_etl import run
 from airflow_redcap_etl.api import LazyConnections
 from airflow_redcap_etl.catalog import load_process
 from airflow_redcap_etl.catalog.formats import FORMATS
-from airflow_redcap_etl.cli.common import inquiry
 from airflow_redcap_etl.core import execution
 from airflow_redcap_etl.core.connections import DagRun
 from airflow_redcap_etl.core.process import MappedStep
@@ -33,15 +32,6 @@ def toy_known():
             yield
     finally:
         FORMATS.remove(TOY)
-
-
-def process_of(config):
-    return load_process(config)
-
-
-def status_of(config):
-    with inquiry() as asking:
-        return load_process(config).status(asking)[0]
 
 
 def attempt(config, **options):

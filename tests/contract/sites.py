@@ -11,13 +11,15 @@ from typing import ClassVar
 
 import yaml
 
+from airflow_redcap_etl.catalog import load_process
 from tests.avni.organisations import WINDOW, write_organisation
-from tests.contract.runs import attempt, process_of, status_of
+from tests.contract.runs import attempt
 from tests.epts import helpers as epts
 from tests.petl.trees import Tree, import_job, pipeline, sql_job
 from tests.radar.studies import NOON, RESPONSES, export, response, write_process
 from tests.support.configs import write_task
 from tests.support.databases import Database
+from tests.support.inquiries import status_of
 from tests.support.loads import staging_tables
 from tests.support.projects import field, project
 from tests.trust.sites import MARKER
@@ -131,7 +133,7 @@ class Site:
         """Say whether ``--resume`` applies to the format and has a run to carry on with."""
         runs = self.status().runs
         is_unfinished = bool(runs) and runs[0].outcome != "success"
-        return is_unfinished and "resume" in process_of(self.config).options
+        return is_unfinished and "resume" in load_process(self.config).options
 
     def _write_settings(self, **more):
         text = yaml.safe_dump({"defaults": self.settings | more})

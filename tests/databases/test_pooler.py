@@ -112,8 +112,7 @@ def test_vacuum_runs_where_the_schema_is_the_usual_one(pooled):
     assert run_script(in_schema(pooled, "public"), "CREATE TABLE a (); VACUUM a").error is None
 
 
-def test_two_studies_load_through_one_pool(pooled, poolers, sqlite, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+def test_two_studies_load_through_one_pool(pooled, poolers, sqlite, tmp_path):
     given = datasource(replace(pooled, server=poolers[2]))
     for schema in ("one", "two", "one"):
         tree = Tree(tmp_path / schema)

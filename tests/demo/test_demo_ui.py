@@ -16,8 +16,7 @@ from tests.support.sweeps import only_exhaustive
 CONFIGS = Path(__file__).parents[2] / "configs"
 
 
-def test_each_formats_example_ships_with_the_demo_and_runs_in_its_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+def test_each_formats_example_ships_with_the_demo_and_runs_in_its_folder(tmp_path):
     workspace = Workspace(tmp_path / "my démo")
     workspace.write("http://127.0.0.1/api/", "A" * 32)
     workspace.add_examples()

@@ -4,11 +4,6 @@ from airflow_redcap_etl.formats.petl.steps import LEAF_TYPES
 from tests.petl.trees import Probes, Tree
 
 
-@pytest.fixture(autouse=True)
-def own_state_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-
-
 @pytest.fixture
 def tree(tmp_path):
     return Tree(tmp_path / "my étl")

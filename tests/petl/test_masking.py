@@ -3,10 +3,7 @@
 import pytest
 
 from tests.petl.trees import import_job, pipeline, sql_job
-
-
-def said(result):
-    return "\n".join(map(str, result.messages))
+from tests.support.loads import said
 
 
 @pytest.mark.parametrize("password", ["atient", "patient_summary", "a", "rows", "1"])

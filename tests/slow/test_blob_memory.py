@@ -20,8 +20,7 @@ def epts(folder, source, target):
 
 
 @pytest.mark.parametrize("config", [petl, epts])
-def test_long_blobs_stay_under_600_megabytes(database, new_database, tmp_path, monkeypatch, config):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+def test_long_blobs_stay_under_600_megabytes(database, new_database, tmp_path, config):
     target = new_database(database.kind)
     fill_documents(database, 120, 5_000_000)
     create_documents(target)

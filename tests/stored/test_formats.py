@@ -37,7 +37,6 @@ def stored(number, database, redcap):
 @pytest.fixture
 def site(stored, tmp_path, redcap, monkeypatch):
     """``site("petl_cut")`` returns one of the processes that the dump holds."""
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
 
     def make(name):
         if name == "epts_cut":  # its history is filed by a digest of the dumped database's name

@@ -3,11 +3,6 @@ import pytest
 from tests.trust.sites import Site, add_people
 
 
-@pytest.fixture(autouse=True)
-def own_state_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-
-
 @pytest.fixture
 def site(tmp_path, redcap):
     """``site(database, sql=...)``. The database gets its people."""

@@ -1,10 +1,17 @@
 import pytest
+import tenacity
 
 from airflow_redcap_etl.cli import main
 from tests.support.configs import write_task
 from tests.support.loads import clinic
 
 NO_RETRIES = {"retries": 0, "request_attempts": 2}
+
+
+@pytest.fixture(autouse=True)
+def quick_requests(monkeypatch):
+    """Have the client ask again at once when a request has failed."""
+    monkeypatch.setattr(tenacity, "wait_exponential", lambda **limits: tenacity.wait_fixed(0.01))
 
 
 @pytest.fixture
