@@ -143,8 +143,7 @@ def test_columns_that_sql_added_get_a_type_that_holds_their_values(redcap, datab
         ("epts", "merge_clinic.json", "central.db"),
     ],
 )
-def test_other_formats_tables(pytestconfig, tmp_path, monkeypatch, example, config, home):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+def test_other_formats_tables(pytestconfig, tmp_path, example, config, home):
     folder = shutil.copytree(pytestconfig.rootpath / "configs" / example, tmp_path / example)
     for seed in folder.glob("*.seed.sql"):
         with closing(sqlite3.connect(str(seed).replace(".seed.sql", ".db"))) as connection:

@@ -118,7 +118,16 @@ def test_batch_size_and_max_requests_are_limits_for_a_whole_workflow(
     redcap, sqlite, tmp_path, most
 ):
     tasks = {name: task(redcap.serve(clinic(24)), table_prefix=name) for name in "ab"}
-    redcap.hook = lambda request: time.sleep(0.03)
+    at_limit = threading.Event()
+
+    def linger(request):
+        if redcap.peak_concurrency >= most:
+            at_limit.set()
+        if request.flag("exportSurveyFields") and len(request.array("records")) == 3:
+            at_limit.wait(2)  # for the other pages, however slow the machine is
+        time.sleep(0.03)
+
+    redcap.hook = linger
     load(
         write_workflow(
             tmp_path / "w.ini", tasks, sqlite, batch_size=3, settings={"max_requests": most}
