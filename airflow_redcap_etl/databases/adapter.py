@@ -3,10 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
@@ -29,8 +28,7 @@ class RowTooWideError(EtlError):
     """The server's own refusal, which does not say which table it means."""
 
 
-@dataclass(frozen=True)
-class DependentObject:
+class DependentObject(NamedTuple):
     """Something tied to a table, which would follow the old table or be lost in a swap."""
 
     table: str

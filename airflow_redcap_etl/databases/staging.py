@@ -163,9 +163,12 @@ class Staging:
         with db.recreating(connection, [*views, *tables], self.layout.schema):
             self.drop_views(connection, views)
             db.drop_tables(connection, [TableName(table, self.layout.schema) for table in tables])
-            for table in tables:
-                db.rename_table(connection, self.table(table), table)
+            self._put_in_place(connection, added)
             self.create_views(connection)
+
+    def _put_in_place(self, connection: sa.Connection, added: Sequence[TableSchema]) -> None:
+        for table in (*self.layout.tables, *added):
+            self.db.rename_table(connection, self.table(table.local_name), table.local_name)
 
     def has_switched(self, connection: sa.Connection) -> bool:
         """Say whether a switch outlived its transaction, as it can without transactional DDL."""

@@ -39,6 +39,7 @@ class Sqlite(SqliteConnector, Adapter):
         has_schemas=False,
         has_one_writer=True,
     )
+    staging_class = f"{__package__}.staging:SqliteStaging"
     dependents_query = _DEPENDENTS
     columns_and_indexes_query = _COLUMNS_AND_INDEXES
     epoch_seconds = "(julianday('now') - 2440587.5) * 86400"
