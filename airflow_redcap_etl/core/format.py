@@ -3,12 +3,18 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from pkgutil import resolve_name
+from typing import Any, Generic, TypeVar
 
 from airflow_redcap_etl.core.process import Process
 from airflow_redcap_etl.core.settings import Settings
 
 S = TypeVar("S", bound=Settings)
+
+
+def imported_on_use(name: str) -> Callable[..., Any]:
+    """Stand in for the function ``module:function``, since every command lists all the formats."""
+    return lambda *arguments: resolve_name(name)(*arguments)
 
 
 @dataclass(frozen=True, kw_only=True)

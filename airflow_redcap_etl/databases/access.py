@@ -112,14 +112,14 @@ class Access(ABC):
         return self.read(connection, f"SELECT {names} FROM {self.db.quote(table)}")
 
     @abstractmethod
+    def prepare_write(self, table: str | TableName, frame: "pl.DataFrame") -> Write:
+        """Do the part of ``write`` that needs no connection, so that another thread can."""
+
     def write(
         self, connection: sa.Connection, table: str | TableName, frame: "pl.DataFrame"
     ) -> None:
         """Append rows by the fastest exact route, within the connection's transaction."""
-
-    def prepare_write(self, table: str | TableName, frame: "pl.DataFrame") -> Write:
-        """Do the part of ``write`` that needs no connection, so that another thread can."""
-        return lambda connection: self.write(connection, table, frame)
+        self.prepare_write(table, frame)(connection)
 
     def write_blobs(
         self, connection: sa.Connection, table: sa.Table, frame: "pl.DataFrame"

@@ -349,12 +349,6 @@ class Connector(ABC):
             sa.create_engine(self.engine.url, creator=self.connect, **options)
         )
 
-    @contextmanager
-    def script_session(self) -> Iterator[Any]:
-        """Lend the cursor of a ``script_connection``, for a statement of our own."""
-        with self.script_connection() as connection:
-            yield connection.connection.cursor()
-
     def execute(self, connection: sa.Connection, sql: str) -> sa.CursorResult[*tuple[Any, ...]]:
         """Run finished SQL, in which ``%`` and ``:`` are plain characters."""
         return connection.exec_driver_sql(sql, execution_options={"no_parameters": True})

@@ -45,5 +45,5 @@ def _on_server(db: Adapter, verb: str) -> None:
     if db.hooked:
         raise EtlError(f"{db} cannot be opened.", "Check the connection, or create its database.")
     server = type(db)(replace(db.address, database=db.access.server_database or "", schema=""))
-    with closing(server), server.script_session() as cursor:
-        server.run_statement(cursor, f"{verb} DATABASE {db.quote(db.address.database)}")
+    with closing(server), server.script_connection() as connection:
+        server.execute(connection, f"{verb} DATABASE {db.quote(db.address.database)}")

@@ -39,15 +39,15 @@ def find_observations(
     return table
 
 
-def table_id(connection: sa.Connection) -> str | None:
+def table_id(db: Adapter, connection: sa.Connection) -> str | None:
     """Return a text that changes whenever the table is made anew, or None if it is missing.
 
     It is in the name of our index, so it goes with the table, also through a dump and restore.
     A table that we did not make has a blank one.
     """
-    if not (inspector := sa.inspect(connection)).has_table(OBSERVATION):
+    if not db.has_table(connection, OBSERVATION):
         return None
-    names = (index["name"] or "" for index in inspector.get_indexes(OBSERVATION))
+    names = (each.name for each in db.columns_and_indexes(connection, [OBSERVATION]))
     return max((name.removeprefix(_INDEX) for name in names if name.startswith(_INDEX)), default="")
 
 

@@ -9,7 +9,7 @@ import polars as pl
 import sqlalchemy as sa
 
 from airflow_redcap_etl.core.background import abandon, in_background, interruptibly
-from airflow_redcap_etl.core.errors import EtlError, suggestion
+from airflow_redcap_etl.core.errors import EtlError, counted, suggestion
 from airflow_redcap_etl.databases.access import Result, dtype_of
 from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.databases.coercion import coerce
@@ -119,8 +119,9 @@ def target_fields(table: TableSchema, names: Sequence[str], *, by_position: bool
     if by_position:
         fields = [field for field in table.fields if not field.is_computed]
         if len(fields) != len(names):
+            given = counted(len(names), "column")
             raise EtlError(
-                f"The rows have {len(names)} columns, but '{table.name}' has {len(fields)}.",
+                f"The rows have {given}, but '{table.name}' has {len(fields)}.",
                 "Columns are matched by position, so make the two lists agree.",
             )
         return fields

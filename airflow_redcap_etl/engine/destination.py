@@ -84,9 +84,8 @@ class Destination:
         leases = self._require_leases()
         leases.held_in(self._store)
         with self.db.session() as connection, self.db.stall_limit(connection):
-            if (
-                self.db.capabilities.has_one_writer
-            ):  # become it now: a reader cannot wait for its turn
+            # A transaction that has begun by reading cannot wait to become the writer.
+            if self.db.capabilities.has_one_writer:
                 leases.fence(self._store, connection)
             with self.fenced(connection) as transaction:
                 yield transaction

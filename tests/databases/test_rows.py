@@ -187,7 +187,7 @@ def test_columns_that_do_not_pair_up_are_refused(adapter):
     run(db := adapter("sqlite"), "CREATE TABLE t (name TEXT, age INT)")
     with pytest.raises(EtlError, match=r"no column 'nane'. Did you mean 'name'"):
         write(db, "t", nane=["a"])
-    with pytest.raises(EtlError, match="have 1 columns, but 't' has 2"), db.transaction() as c:
+    with pytest.raises(EtlError, match="have 1 column, but 't' has 2"), db.transaction() as c:
         import_frames(db, c, describe(db, c, "t"), ["a"], [])
 
 

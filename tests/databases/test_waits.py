@@ -155,8 +155,8 @@ def test_a_server_that_ignores_the_request_to_cancel_is_hung_up_on(database, ada
     finished, abandon = [], background.abandon
     monkeypatch.setattr(background, "abandon", lambda work: (finished.extend(work), abandon(work)))
     sleep = "SELECT SLEEP(20)" if database.kind == "mysql" else "SELECT pg_sleep(20)"
-    with signalled(KeyboardInterrupt()), db.script_session() as cursor:
-        db.run_statement(cursor, sleep)
+    with signalled(KeyboardInterrupt()), db.script_connection() as connection:
+        db.run_statement(connection.connection.cursor(), sleep)
     assert isinstance(finished[0].exception(), db.engine.dialect.loaded_dbapi.OperationalError)
 
 

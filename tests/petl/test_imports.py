@@ -197,7 +197,7 @@ def test_a_transfer_matches_columns_by_label(tree, target):
     tree.run(import_job("sql-transfer"))
     assert people(target) == [(1, "Ada")]
     tree.sql(query="select 1")
-    assert "The rows have 1 columns, but 'people' has 2" in tree.attempt(import_job()).error
+    assert "The rows have 1 column, but 'people' has 2" in tree.attempt(import_job()).error
 
 
 def test_a_view_on_the_table_survives(tree, target):
@@ -214,7 +214,7 @@ def test_dry_runs_and_test_only_change_nothing(tree, target):
     tree.run(import_job())
     tree.sql(query="select 'x', 'too long'")
     result = tree.attempt(import_job(bulkCopy={"testOnly": True}))
-    assert "read 1 rows, in which 2 values would not fit" in result.error
+    assert "read 1 row, in which 2 values would not fit" in result.error
     assert "Row 1: 'name' is longer than 5" in str(result.messages)
     assert len(people(target)) == 2
 

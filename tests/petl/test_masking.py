@@ -15,7 +15,7 @@ def test_a_short_password_leaves_no_gaps(tree, sqlite, new_database, password):
     parameters = {"key": "${db.password}", "name": "patient_summary"}
     job = pipeline(import_job(table="${name}"), sql_job("wrong"), parameters=parameters)
     text = said(tree.attempt(job)) + said(tree.run(job, dry_run=True))
-    assert "Loaded 1 rows into patient_summary." in text
+    assert "Loaded 1 row into patient_summary." in text
     assert "no such table: patient_summary_gone" in text
     assert "select 1 as a from patient_summary_gone" in text
     assert "***" not in text

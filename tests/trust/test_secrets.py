@@ -156,13 +156,13 @@ def test_what_a_driver_says(database, tmp_path):
     db = open_database(parse_database_url(add_people(database).url, tmp_path), None)
     said = []
     for sql in FAILING[database.kind]:
-        with pytest.raises(EtlError) as caught, db.script_session() as cursor:  # noqa: PT012
-            db.run_statement(cursor, sql)
+        with pytest.raises(EtlError) as caught, db.script_connection() as session:  # noqa: PT012
+            db.run_statement(cursor := session.connection.cursor(), sql)
             cursor.fetchall()
         said.append(str(caught.value))
     assert not markers_in(said)
-    with pytest.raises(EtlError, match=r"near .FORM\b"), db.script_session() as cursor:
-        db.run_statement(cursor, "SELECT * FORM person")
+    with pytest.raises(EtlError, match=r"near .FORM\b"), db.script_connection() as session:
+        db.run_statement(session.connection.cursor(), "SELECT * FORM person")
 
 
 @pytest.mark.parametrize(

@@ -166,11 +166,6 @@ class MySqlAccess(Access):
         with read_raw(connection, sql) as result:
             yield without_zero_dates(result) if blanks_zero_dates else result
 
-    def write(
-        self, connection: sa.Connection, table: str | TableName, frame: "pl.DataFrame"
-    ) -> None:
-        self.prepare_write(table, frame)(connection)
-
     def prepare_write(self, table: str | TableName, frame: "pl.DataFrame") -> Write:
         from airflow_redcap_etl.databases.mysql.values import value_lists
 
@@ -180,8 +175,9 @@ class MySqlAccess(Access):
 
         def insert(connection: sa.Connection) -> None:
             cursor = connection.connection.cursor()
-            cursor.execute(r"SELECT LENGTH('\\')")  # the session may be a user's, in any mode
-            has_escapes = cursor.fetchall()[0][0] == 1
+            if has_escapes := any(b"\\" in values for values in lists):
+                cursor.execute(r"SELECT LENGTH('\\')")  # the session may be a user's, in any mode
+                has_escapes = cursor.fetchall()[0][0] == 1
             for values in lists:
                 cursor.execute(head + (values.replace(b"\\", b"\\\\") if has_escapes else values))
 

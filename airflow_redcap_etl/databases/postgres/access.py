@@ -210,11 +210,6 @@ class PostgresAccess(Access):
         natives = list(connection.scalars(sa.text(_TYPE_NAMES), given))
         return [(result.fname(place) or b"").decode() for place in places], natives
 
-    def write(
-        self, connection: sa.Connection, table: str | TableName, frame: "pl.DataFrame"
-    ) -> None:
-        self.prepare_write(table, frame)(connection)
-
     def prepare_write(self, table: str | TableName, frame: "pl.DataFrame") -> Write:
         from airflow_redcap_etl.databases.postgres import copy_text
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
-from airflow_redcap_etl.databases.access import Access, KeyColumn, Result
+from airflow_redcap_etl.databases.access import Access, KeyColumn, Result, Write
 from airflow_redcap_etl.databases.schema import DataType, Field, TableName, integer
 
 if TYPE_CHECKING:
@@ -120,9 +120,7 @@ class SqliteAccess(Access):
             return read_joined(self.db, connection, table, fields)
         return super().read_table(connection, table, fields)
 
-    def write(
-        self, connection: sa.Connection, table: str | TableName, frame: "pl.DataFrame"
-    ) -> None:
-        from airflow_redcap_etl.databases.sqlite.writing import insert
+    def prepare_write(self, table: str | TableName, frame: "pl.DataFrame") -> Write:
+        from airflow_redcap_etl.databases.sqlite.writing import prepare_insert
 
-        insert(self.db, connection, table, frame)
+        return prepare_insert(self.db, table, frame)

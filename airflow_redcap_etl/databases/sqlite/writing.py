@@ -5,6 +5,7 @@ from typing import Any
 import polars as pl
 import sqlalchemy as sa
 
+from airflow_redcap_etl.databases.access import Write
 from airflow_redcap_etl.databases.dialect import Dialect
 from airflow_redcap_etl.databases.schema import TableName
 
@@ -17,20 +18,23 @@ _SPARE_VALUES: dict[pl.DataType, tuple[float | str, str]] = {
 }
 
 
-def insert(
-    db: Dialect, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame
-) -> None:
-    cursor, width = connection.connection.cursor(), frame.width
+def prepare_insert(db: Dialect, table: str | TableName, frame: pl.DataFrame) -> Write:
+    width = frame.width
     marks, columns = zip(*map(_without_none, frame), strict=True)
     into = f"INSERT INTO {db.quote(table)} ({db.quote_all(frame.columns)}) VALUES "
     row, height = f"({', '.join(marks)})", max(1, VALUES_A_STATEMENT // width)
-    for rows in pl.DataFrame(columns).iter_slices(ROWS_AT_ONCE // height * height):
-        cells: list[Any] = [None] * (rows.height * width)
-        for place, values in enumerate(rows):
-            cells[place::width] = values.to_list()
-        for start in range(0, len(cells), height * width):
-            some = cells[start : start + height * width]
-            cursor.execute(into + ",".join([row] * (len(some) // width)), some)
+
+    def insert(connection: sa.Connection) -> None:
+        cursor = connection.connection.cursor()
+        for rows in pl.DataFrame(columns).iter_slices(ROWS_AT_ONCE // height * height):
+            cells: list[Any] = [None] * (rows.height * width)
+            for place, values in enumerate(rows):
+                cells[place::width] = values.to_list()
+            for start in range(0, len(cells), height * width):
+                some = cells[start : start + height * width]
+                cursor.execute(into + ",".join([row] * (len(some) // width)), some)
+
+    return insert
 
 
 def _without_none(values: pl.Series) -> tuple[str, pl.Series]:

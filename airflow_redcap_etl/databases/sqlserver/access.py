@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 import sqlalchemy as sa
 
-from airflow_redcap_etl.databases.access import Access, KeyColumn, Result, integer_name
+from airflow_redcap_etl.databases.access import Access, KeyColumn, Result, Write, integer_name
 from airflow_redcap_etl.databases.cursors import read_values
 from airflow_redcap_etl.databases.schema import DataType, Field, TableName, integer
 from airflow_redcap_etl.databases.sqlserver.adapter import EXACT, MAX_NVARCHAR
@@ -150,8 +150,10 @@ class SqlServerAccess(Access):
     def read(self, connection: sa.Connection, sql: str) -> AbstractContextManager[Result]:
         return read_values(connection, sql)
 
-    def write(self, connection: sa.Connection, table: str | TableName, frame: pl.DataFrame) -> None:
-        table = TableName.of(table)
+    def prepare_write(self, table: str | TableName, frame: pl.DataFrame) -> Write:
+        return lambda connection: self._write(connection, TableName.of(table), frame)
+
+    def _write(self, connection: sa.Connection, table: TableName, frame: pl.DataFrame) -> None:
         known = {field.name.lower(): field for field in self.fields(connection, table)}
         fields = [known[name.lower()] for name in frame.columns]
         by_insert = self._unsuited_to_bulk_copy(connection, table, frame, list(known.values()))

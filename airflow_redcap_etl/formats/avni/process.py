@@ -16,6 +16,7 @@ from airflow_redcap_etl.core.status import Status
 from airflow_redcap_etl.engine.process import JobProcess
 from airflow_redcap_etl.engine.steps import JobStep, Start, in_sequence
 from airflow_redcap_etl.formats.avni.config import read_config
+from airflow_redcap_etl.formats.avni.format import FILE_NAME
 from airflow_redcap_etl.formats.avni.job import AvniJob
 from airflow_redcap_etl.formats.avni.settings import AvniSettings
 
@@ -92,9 +93,8 @@ class AvniProcess(JobProcess[AvniJob]):
         super().set_cutoff(run, cutoff)
 
 
-def compile_process(file: Path, process_id: str, settings: AvniSettings) -> AvniProcess:
-    path = file.parent
-    config, warnings = read_config(file, settings.overrides)
+def compile_process(path: Path, process_id: str, settings: AvniSettings) -> AvniProcess:
+    config, warnings = read_config(path / FILE_NAME, settings.overrides)
     destination = required(settings.connection, "connection", path, "airflow://avni").database()
     job = AvniJob(
         id=process_id, folder=path, config=config, settings=settings, destination=destination

@@ -1,12 +1,10 @@
 """This format's line in the catalog. Every command imports it, so the rest is imported on use."""
 
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from airflow_redcap_etl.core.format import Format
-from airflow_redcap_etl.core.process import Process
+from airflow_redcap_etl.core.format import Format, imported_on_use
 from airflow_redcap_etl.formats.epts.settings import EptsSettings
 
 _RECOGNISED_WITHIN = 256 * 1024
@@ -22,23 +20,11 @@ def _recognises(path: Path) -> bool:
     return False
 
 
-def _compile(path: Path, process_id: str, settings: EptsSettings) -> Process:
-    from airflow_redcap_etl.formats.epts.process import compile_process
-
-    return compile_process(path, process_id, settings)
-
-
-def _includes(path: Path) -> Iterable[Path]:
-    from airflow_redcap_etl.formats.epts.config.reader import included_files
-
-    return included_files(path)
-
-
 EPTS = Format(
     name="epts",
     files="an epts-etl .json file that sets processType",
     settings=EptsSettings,
     recognises=_recognises,
-    compile=_compile,
-    includes=_includes,
+    compile=imported_on_use(f"{__package__}.process:compile_process"),
+    includes=imported_on_use(f"{__package__}.config.reader:included_files"),
 )

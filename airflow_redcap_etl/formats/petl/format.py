@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from airflow_redcap_etl.core.format import Format
-from airflow_redcap_etl.core.process import Process
+from airflow_redcap_etl.core.format import Format, imported_on_use
 from airflow_redcap_etl.formats.petl.settings import PetlSettings
 
 
@@ -15,23 +14,11 @@ def _recognises(path: Path) -> bool:
     return is_job(path)
 
 
-def _is_enabled(path: Path, settings: PetlSettings) -> bool:
-    from airflow_redcap_etl.formats.petl.entries import is_entry
-
-    return is_entry(path, settings)
-
-
-def _compile(path: Path, process_id: str, settings: PetlSettings) -> Process:
-    from airflow_redcap_etl.formats.petl.process import compile_process
-
-    return compile_process(path, process_id, settings)
-
-
 PETL = Format(
     name="petl",
     files="a PETL job's .yml file",
     settings=PetlSettings,
     recognises=_recognises,
-    compile=_compile,
-    is_enabled=_is_enabled,
+    compile=imported_on_use(f"{__package__}.process:compile_process"),
+    is_enabled=imported_on_use(f"{__package__}.entries:is_entry"),
 )

@@ -10,7 +10,7 @@ from airflow_redcap_etl.core.connections import Address
 from airflow_redcap_etl.core.run import Run
 from airflow_redcap_etl.core.urls import without_secrets
 from airflow_redcap_etl.engine.job import Job
-from airflow_redcap_etl.formats.radar.folders import ksql_files
+from airflow_redcap_etl.formats.radar.format import ksql_files
 from airflow_redcap_etl.formats.radar.settings import RadarSettings
 
 if TYPE_CHECKING:

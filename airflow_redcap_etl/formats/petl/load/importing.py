@@ -8,7 +8,7 @@ from functools import cache
 import polars as pl
 import sqlalchemy as sa
 
-from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.errors import EtlError, counted
 from airflow_redcap_etl.databases.coercion import coerce
 from airflow_redcap_etl.databases.reflection import count_where, describe, share_one_writer
 from airflow_redcap_etl.databases.rows import Rows, target_fields
@@ -44,14 +44,14 @@ def run_import(leaf: Import, context: PetlContext) -> int | None:
     if context.is_dry:
         rows = load.count()
         destination.count_dry({leaf.table: rows})
-        context.log(f"Would load {rows:,} rows into {leaf.table}.")
+        context.log(f"Would load {counted(rows, 'row')} into {leaf.table}.")
         return rows
     with load.db.named_lock("imports") if load.db.capabilities.has_one_writer else nullcontext():
         if leaf.test_only:
             raise load.test()
         loaded = load.partition(leaf.partition) if leaf.partition else load.whole_table()
     if loaded is not None:
-        context.log(f"Loaded {loaded:,} rows into {leaf.table}.")
+        context.log(f"Loaded {counted(loaded, 'row')} into {leaf.table}.")
         _note_size(leaf, context, loaded)
     return loaded
 
@@ -111,7 +111,8 @@ class _Load:
                 for row, column, reason in shown.rows():
                     self.context.log(f"Row {read + row + 1}: '{column}' {reason}.", "warning")
                 read, invalid = read + frame.height, invalid + found.height
-        cause = f"testOnly: read {read:,} rows, in which {invalid:,} values would not fit."
+        rows_read, values = counted(read, "row"), counted(invalid, "value")
+        cause = f"testOnly: read {rows_read}, in which {values} would not fit."
         return EtlError(cause, "Remove testOnly to load them.")
 
     def _live(self) -> TableSchema:
@@ -231,8 +232,9 @@ class _Load:
                 staged.publish(self.following, finish)
         if kept:
             self.context.log(
-                f"The columns of {name} have changed. Its other partitions keep their {kept:,} rows"
-                " in the columns that remain, and each one's next load is a full one.",
+                f"The columns of {name} have changed. Its other partitions keep their"
+                f" {counted(kept, 'row')} in the columns that remain, and each one's next load is"
+                " a full one.",
                 "warning",
             )
         return count

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import polars as pl
 
-from airflow_redcap_etl.core.errors import ConfigError, EtlError, suggestion
+from airflow_redcap_etl.core.errors import ConfigError, EtlError, counted, suggestion
 from airflow_redcap_etl.formats.radar.evaluator.casts import cast
 from airflow_redcap_etl.formats.radar.evaluator.containers import CONTAINER_FUNCTIONS, kept
 from airflow_redcap_etl.formats.radar.evaluator.decimals import quotient_as_double
@@ -153,7 +153,7 @@ class Scope:
 
     def _bound(self, function: Lambda, values: list[pl.Series]) -> "Scope":
         if len(function.parameters) != len(values):
-            raise MisuseError(f"The lambda must have {len(values)} parameters.")
+            raise MisuseError(f"The lambda must have {counted(len(values), 'parameter')}.")
         given = dict(zip(function.parameters, values, strict=True))
         return replace(self, columns={**self.columns, **given}, exploded={})
 
@@ -167,7 +167,8 @@ def _has_own_scale(call: Call, arguments: list[pl.Series]) -> bool:
 def _lambdas(call: Call, first: int, count: int) -> list[Lambda]:
     found = [part for part in call.parts[first:] if isinstance(part, Lambda)]
     if not len(found) == len(call.parts) - first == count:
-        raise MisuseError(f"This {call.name} takes {first} values and then {count} lambdas.")
+        values, lambdas = counted(first, "value"), counted(count, "lambda")
+        raise MisuseError(f"This {call.name} takes {values} and then {lambdas}.")
     return found
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from airflow_redcap_etl.core.errors import counted
 from airflow_redcap_etl.formats.radar.evaluator.types import (
     NUMBERS,
     SCALARS,
@@ -39,7 +40,7 @@ class Function(NamedTuple):
         if words[-1].endswith("*"):
             words += words[-1:] * (len(arguments) - len(words))
         if not least <= len(arguments) <= len(words):
-            raise MisuseError(f"{call.name} cannot take {len(arguments)} arguments.")
+            raise MisuseError(f"{call.name} cannot take {counted(len(arguments), 'argument')}.")
         checked = [_checked(call, n, words[n], value) for n, value in enumerate(arguments)]
         return computed(self.compute(*checked))
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import polars as pl
 
 from airflow_redcap_etl.core.background import one_ahead
-from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.errors import EtlError, counted
 from airflow_redcap_etl.core.run import Result
 from airflow_redcap_etl.databases.observations import OBSERVATION, find_observations
 from airflow_redcap_etl.databases.schema import TableName, TableSchema
@@ -46,11 +46,10 @@ def load(context: RunContext[RadarJob]) -> Result:
                 transaction.count({OBSERVATION: added}, chunk.reject_count)
         messages, rejects = messages + len(chunk.numbers), rejects + chunk.reject_count
         rows, present = rows + added, present + additions.count - added
-    done = f"{rows} observations {'would be added' if context.is_dry else 'added'}"
-    context.log(f"Read {messages} messages: {done}, and {present} were there already.")
+    done = f"{counted(rows, 'observation')} {'would be added' if context.is_dry else 'added'}"
+    context.log(f"Read {counted(messages, 'message')}: {done}, and {present:,} already there.")
     if rejects:
-        text = f"{rejects} messages, rows or files were set aside. See _etl_rejects."
-        context.log(text, "warning")
+        context.log(f"Messages, rows or files set aside in _etl_rejects: {rejects:,}.", "warning")
     return {"rows": {OBSERVATION: rows}, "rejects": rejects}
 
 

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 import sqlalchemy as sa
+from msgspec import Struct
 from msgspec.structs import replace
 
 from airflow_redcap_etl.core.groups import in_groups
 from airflow_redcap_etl.databases.column_types import ExactText, LongText
 from airflow_redcap_etl.databases.observations import table_id
 from airflow_redcap_etl.engine.transaction import Snapshot, Transaction
-from airflow_redcap_etl.formats.radar.load.details import stored_details
 from airflow_redcap_etl.formats.radar.sources.base import Part, Piece, Source
 
 KEYS_AT_ONCE = 500
@@ -27,17 +27,25 @@ POSITIONS = sa.Table(
 )
 
 
+class _Details(Struct, frozen=True):
+    table_id: str = ""  # of the observation table that has the rows up to the stored positions
+
+
+def _stored_table_id(snapshot: Snapshot) -> str:
+    return (snapshot.state().details_as(_Details) or _Details()).table_id
+
+
 def _id(route: str, part: Part) -> str:
     return hashlib.blake2b(f"{route}\0{part.name}".encode(), digest_size=16).hexdigest()
 
 
 def follow_table(transaction: Transaction, process: str) -> None:
     """Forget the positions if the observation table is gone or was made anew, by whomever."""
-    connection, details = transaction.connection, stored_details(transaction)
+    connection = transaction.connection
     POSITIONS.create(connection, checkfirst=True)
-    if (found := table_id(connection)) != details.table_id:
+    if (found := table_id(transaction.db, connection)) != _stored_table_id(transaction):
         connection.execute(POSITIONS.delete().where(POSITIONS.c.process == process))
-        transaction.save_details(replace(details, table_id=found or ""))
+        transaction.save_details(_Details(found or ""))
 
 
 def unread(
@@ -45,7 +53,7 @@ def unread(
 ) -> Iterator[Part]:
     """Yield what is left of the parts. A query that was added later starts from the beginning."""
     connection = snapshot.connection
-    is_same_table = table_id(connection) == stored_details(snapshot).table_id
+    is_same_table = table_id(snapshot.db, connection) == _stored_table_id(snapshot)
     stored: dict[str, str] = {}
     if is_same_table and snapshot.db.has_table(connection, POSITIONS.name):
         column = snapshot.as_migrated(POSITIONS).c

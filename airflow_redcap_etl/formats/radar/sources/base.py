@@ -27,7 +27,7 @@ class Part(Struct, frozen=True, array_like=True):
     size: int  # bytes, or messages
     routes: tuple[str, ...] = ()  # those that have yet to see it
     earliest: int = 0  # the first offset that Kafka still has
-    last_read: tuple[int, int] = NO_MESSAGE  # the offset and time of that before those left
+    last_read: tuple[int, int] = NO_MESSAGE  # the last message read: its offset and time
     lost: int = 0  # messages before the earliest that Kafka deleted unread
 
 

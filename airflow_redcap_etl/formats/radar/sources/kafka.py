@@ -15,7 +15,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from msgspec.structs import replace
 
 from airflow_redcap_etl.core.connections import AIRFLOW_SCHEME
-from airflow_redcap_etl.core.errors import EtlError, TransientError
+from airflow_redcap_etl.core.errors import EtlError, TransientError, counted
 from airflow_redcap_etl.core.run import Message as LogMessage
 from airflow_redcap_etl.core.run import Run
 from airflow_redcap_etl.core.urls import connection_id
@@ -190,7 +190,7 @@ class Kafka(Source):
         value = self._registry.decoder(streams[0].value_format, float_hook(streams))
         piece = Piece(part, range(end - part.size, end), partition=_number(part))
         if part.lost:
-            text = f"Kafka deleted {part.lost} messages of {part.topic} before they were read."
+            text = f"Kafka deleted {counted(part.lost, 'message')} of {part.topic} unread."
             self._run.log(LogMessage(f"{text} Load them from the exported files.", "warning"))
             first, reason = part.earliest - part.lost, "deleted by Kafka before it was read"
             piece.rejects.append(

@@ -75,7 +75,7 @@ class HistoryStore:
 
     @cached_property
     def exists(self) -> bool:
-        return sa.inspect(self.connection).has_table(LOADS.name)
+        return self.db.has_table(self.connection, LOADS.name)
 
     def loads(self, *where: sa.ColumnElement[bool], limit: int | None = None) -> list[PastLoad]:
         """Return the loads that changed anything, newest first."""
