@@ -26,7 +26,9 @@ ANSWERS = {
     r"sp_getapplock": "SELECT 0",
     r"^EXEC sp_rename N'" + _NAME + r"', N'(.*)', ": r"ALTER TABLE [\1] RENAME TO [\2]",
     r"sys\.objects\.name IN \((?:CAST\()?N'([^']*)'": rf"{_MASTER} name = '\1'",
-    r"TABLE_TYPE\] = (?:CAST\()?N'(?:BASE )?(\w+)'": rf"{_MASTER} type = lower('\1')",
+    r"t\.type IN \('U', 'V'\)": (
+        "SELECT name, type = 'view' FROM sqlite_master WHERE type IN ('table', 'view')"
+    ),
     r"c\.system_type_id\).*" + _TABLE: (
         rf"SELECT name, {_BASE}, NULL, CASE WHEN type LIKE 'n%' THEN 2 ELSE 1 END * coalesce("
         rf"nullif({_SIZE}, 0), -1), {_SIZE}, CAST(substr(type, instr(type, ',') + 1) AS INT),"
