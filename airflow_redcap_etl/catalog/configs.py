@@ -37,6 +37,7 @@ from airflow_redcap_etl.core.format import Format
 from airflow_redcap_etl.core.process import Process
 from airflow_redcap_etl.core.settings import Settings
 from airflow_redcap_etl.files import read_text
+from airflow_redcap_etl.formats.petl.format import PETL
 
 _SKIPPED_FOLDERS = ("__pycache__", "node_modules")
 
@@ -192,6 +193,8 @@ class Config:
         """Yield the entry's settings, but not those that it holds for other formats."""
         file = self.settings_file
         for name, setting in entry.settings.items():
+            if name == "collapse" and format is not PETL:
+                self._check_collapse(setting, entry)
             if self.project and entry is self.project.entry:
                 yield setting
             elif not has_setting(format.settings, name):
@@ -201,13 +204,26 @@ class Config:
             else:
                 yield setting
 
+    def _check_collapse(self, setting: Setting, entry: Entry) -> None:
+        """Refuse what would have no effect, such as ``collapse: true``."""
+        is_shared = not (self.project and entry is self.project.entry)
+        if setting.value in (None, "", "*", [], ["*"]) or (
+            is_shared and self._reaches(entry, [PETL])
+        ):
+            return
+        fix = 'Write "*" to run the whole process as one task.'
+        raise ConfigError(setting.problem("Only PETL's jobs have groups to collapse.", fix))
+
     def _is_for_another_format(self, name: str, entry: Entry) -> bool:
         owners = [format for format in (*FORMATS, PROJECTS) if has_setting(format.settings, name)]
-        if not owners or entry.glob is None or not self.settings_file:
-            return bool(owners)
-        file = self.settings_file
+        return bool(owners) and (entry.glob is None or self._reaches(entry, owners))
+
+    def _reaches(self, entry: Entry, formats: list[Format[Any]]) -> bool:
+        """Say whether the entry applies to any config of these formats."""
+        if not (file := self.settings_file):
+            return False
         paths = (path for path in walk(file.path.parent, {}, set()) if path.name != FILE_NAME)
-        return any(entry.matches(file.below(path)) and format_of(path) in owners for path in paths)
+        return any(entry.matches(file.below(path)) and format_of(path) in formats for path in paths)
 
     def compile(self, format: Format[Any], settings: Settings) -> Process:
         """Whatever goes wrong becomes a ConfigError, so that one config cannot hide the others."""

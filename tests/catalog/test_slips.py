@@ -1,4 +1,4 @@
-"""Slips in redcap-etl.yaml that would otherwise load or share more than was meant."""
+"""Slips in redcap-etl.yaml that would otherwise be passed over in silence."""
 
 import pytest
 
@@ -20,6 +20,7 @@ projects:
     [
         ('  filter: "[age] > 50"', ":6: filter: This setting stands beside the project 'heart'"),
         ("  overrides: {autogen_remove_identifier_fields: 1}", ":6: overrides: This setting"),
+        ("    collapse: true", ":6: collapse: Only PETL's jobs have groups"),
         ('processes:\n  heart: {filter: "[age] > 50"}', ":7: heart: This is a project"),
         (
             "    exports:\n      share:\n        to: a.xlsx\n        deidentify:\n# keep: a",
@@ -27,7 +28,7 @@ projects:
         ),
     ],
 )
-def test_a_misplaced_or_blank_safeguard_stops_only_its_project(slip, message, folder):
+def test_a_setting_that_would_be_passed_over_stops_only_its_project(slip, message, folder):
     root = folder(settings=PROJECTS + slip)
     with pytest.raises(ConfigError, match=message):
         load_process(root / "redcap-etl.yaml#heart")
@@ -55,3 +56,10 @@ def test_a_file_that_notepad_has_named_is_pointed_out(folder, monkeypatch, capsy
     monkeypatch.chdir(folder(files={"redcap-etl.yaml.txt": PROJECTS}))
     assert main(["run", "heart"]) == 2
     assert "ends in .yaml.txt. Name it redcap-etl.yaml." in capsys.readouterr().err
+
+
+def test_a_group_to_collapse_may_be_a_default_only_beside_petl_jobs(folder):
+    root = folder("a.ini", settings="defaults: {collapse: sites}")
+    assert "Only PETL's jobs" in str(discover(root).broken[root / "a.ini"])
+    folder(files={"application.yml": "petl: {}", "job.yml": "type: sql-execution"})
+    assert [each.id for each in discover(root).processes] == ["a"]

@@ -69,14 +69,14 @@ def test_a_reply_that_lacks_records_is_asked_for_again(redcap, study, sqlite, co
     assert len(names(sqlite)) == 4
 
     result = load(configure(study, sqlite, extracted_record_count_check=0))
-    assert "1 records were not delivered" in said(result)
+    assert "1 record was not delivered" in said(result)
 
 
 def test_a_record_deleted_during_the_run_is_no_error(redcap, study, sqlite, configure):
     redcap.hook = lambda request: (
         study.records.pop("4", None) and None if is_page(request) else None
     )
-    assert "1 records were deleted during the run" in said(load(configure(study, sqlite)))
+    assert "1 record was deleted during the run" in said(load(configure(study, sqlite)))
     assert sorted(names(sqlite)) == ["1", "2", "3"]
 
 

@@ -11,7 +11,7 @@ from itertools import chain
 import polars as pl
 
 from airflow_redcap_etl.core.background import one_ahead
-from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.errors import EtlError, counted
 from airflow_redcap_etl.core.run import Result
 from airflow_redcap_etl.databases.capabilities import Storage
 from airflow_redcap_etl.engine.transaction import Transaction
@@ -75,8 +75,11 @@ class BatchReader:
             context.log(describe_bad_bytes(self._bad_bytes, "the records"), "warning", task.name)
         if self.absent:
             insists = task.extracted_record_count_check
-            why = "were deleted during the run" if insists else "were not delivered"
-            context.log(f"{len(self.absent)} records {why}.", "warning", task.name)
+            why = "deleted during the run" if insists else "not delivered"
+            records = (
+                "1 record was" if len(self.absent) == 1 else f"{len(self.absent)} records were"
+            )
+            context.log(f"{records} {why}.", "warning", task.name)
 
     def _transform(self, storage: Storage, pages: list[Page]) -> Transformed:
         for page in pages:
@@ -165,7 +168,8 @@ def _stage_batch(load: StagedLoad, task: TaskConfig) -> BatchCounts:
         counts = load.destination.commit_once(source.checkpoint, BatchCounts, stage, batch)
     assert counts
     rows = sum(counts.rows.values())
-    text = f"Batch {batch + 1} of {source.batches}: {counts.records} records, {rows} rows."
+    amounts = f"{counted(counts.records, 'record')}, {counted(rows, 'row')}"
+    text = f"Batch {batch + 1} of {source.batches}: {amounts}."
     context.log(text, task=task.name)
     return counts
 
