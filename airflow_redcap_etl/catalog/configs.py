@@ -206,13 +206,11 @@ class Config:
 
     def _check_collapse(self, setting: Setting, entry: Entry) -> None:
         """Refuse what would have no effect, such as ``collapse: true``."""
-        is_shared = not (self.project and entry is self.project.entry)
-        if setting.value in (None, "", "*", [], ["*"]) or (
-            is_shared and self._reaches(entry, [PETL])
-        ):
+        if setting.value in (None, "", "*", [], ["*"]):
             return
-        fix = 'Write "*" to run the whole process as one task.'
-        raise ConfigError(setting.problem("Only PETL's jobs have groups to collapse.", fix))
+        if (self.project and entry is self.project.entry) or not self._reaches(entry, [PETL]):
+            fix = 'Write "*" to run the whole process as one task.'
+            raise ConfigError(setting.problem("Only PETL's jobs have groups to collapse.", fix))
 
     def _is_for_another_format(self, name: str, entry: Entry) -> bool:
         owners = [format for format in (*FORMATS, PROJECTS) if has_setting(format.settings, name)]
