@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
@@ -37,7 +37,7 @@ from airflow_redcap_etl.exports.target import Folder, Target, file_entry
 from airflow_redcap_etl.exports.writers.base import Writer
 from airflow_redcap_etl.exports.writers.csv import CsvWriter
 
-HELD_BYTES = 32 << 20
+GATHERED_BYTES = 20 << 20
 OpenDataset = Callable[[], AbstractContextManager[Dataset]]
 _FORCE_FIX = "Export to another place or, to overwrite, use the export command with --force."
 
@@ -220,18 +220,21 @@ class _Export:
         return tables
 
     def _write_tables(self, writer: Writer, tables: Sequence[Table]) -> None:
-        """A table that fits in memory is written while the next is read. A larger one streams."""
-        room = HELD_BYTES if writer.runs_in_background else 0
+        """A table that is one frame is written while the next table is read. Others stream."""
         with one_behind() as hand_over:
             for number, (table, entry) in enumerate(zip(tables, self.manifest.tables, strict=True)):
                 entry.file = writer.file_of(table)
                 with closing(self._frames(table, entry, number)) as frames:
-                    held, is_whole = _taken(frames, room)
-                    if is_whole:
+                    if not writer.is_columnar:
+                        writer.write(table, frames, entry)
+                        continue
+                    chunks = _gathered(frames)
+                    held = list(islice(chunks, 1))
+                    if entry.rows is not None:  # which is noted after the last frame
                         hand_over(partial(writer.write, table, held, entry))
                     else:
-                        hand_over(lambda: None)  # which waits for the table before
-                        writer.write(table, chain(held, frames), entry)
+                        hand_over(lambda: None)  # waits for the table before
+                        writer.write(table, chain(iter([held.pop()]), chunks), entry)
 
     def _frames(self, table: Table, entry: TableEntry, number: int) -> Generator[pl.DataFrame]:
         for frame in _measured(table.read(table.names), entry):
@@ -270,14 +273,16 @@ def _renamed(table: Table, tables: dict[str, str], columns: dict[str, str]) -> T
     )
 
 
-def _taken(frames: Iterator[pl.DataFrame], room: float) -> tuple[list[pl.DataFrame], bool]:
-    """Take frames until they exceed so many bytes, and say whether they are all that there are."""
-    held = []
+def _gathered(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Join frames into larger ones, since each costs a writer time and makes a row group."""
+    held, size = [], 0.0
     for frame in frames:
         held.append(frame)
-        if (room := room - frame.estimated_size()) < 0:
-            return [pl.concat(held)], False
-    return [pl.concat(held)] if held else [], True
+        if (size := size + frame.estimated_size()) > GATHERED_BYTES:
+            yield pl.concat(held)
+            held, size = [], 0
+    if held:
+        yield pl.concat(held)
 
 
 def _measured(frames: Iterator[pl.DataFrame], entry: TableEntry) -> Iterator[pl.DataFrame]:

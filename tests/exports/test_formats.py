@@ -5,6 +5,7 @@ import json
 from contextlib import closing
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from random import Random
 
 import duckdb
 import openpyxl
@@ -15,11 +16,15 @@ import pyreadstat
 import pytest
 
 from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.databases.sqlite import table_reading
 from airflow_redcap_etl.engine.dataset import Column, Meaning, Table
+from airflow_redcap_etl.exports import exporting
 from airflow_redcap_etl.exports.exporting import write_file, writer_class
 from airflow_redcap_etl.exports.file_formats import FORMATS as KNOWN
 from airflow_redcap_etl.exports.manifest import TableEntry
-from airflow_redcap_etl.exports.writers import excel, parquet
+from airflow_redcap_etl.exports.writers import duckdb as duckdb_writer
+from airflow_redcap_etl.exports.writers import excel
+from airflow_redcap_etl.exports.writers.base import Writer
 from airflow_redcap_etl.exports.writers.statistics import StataWriter
 from tests.exports.readers import FORMATS, READERS, comparable, delta_log, manifest, read_export
 from tests.exports.studies import LONG_LABEL, LONG_NAME, command, loaded
@@ -157,10 +162,26 @@ def test_what_a_format_would_change_becomes_text(tmp_path, format):
 
 
 @pytest.mark.parametrize("format", ["parquet", "duckdb"])
-def test_typed_formats_keep_every_value(tmp_path, monkeypatch, format):
-    monkeypatch.setattr(parquet, "MEMORY_BYTES", 60)
+def test_typed_formats_keep_every_value(tmp_path, format):
     rows = pl.concat([ODD, ODD, ODD.head(1)])
     assert READERS[format](written(tmp_path, format, rows)[0], {"name": "odd"}) == rows.to_dicts()
+
+
+def test_duckdb_takes_more_notes_than_fit_in_its_memory(tmp_path, monkeypatch):
+    monkeypatch.setitem(duckdb_writer._SETTINGS, "memory_limit", "24MB")
+    notes = pl.DataFrame({"note": [Random(n).randbytes(1 << 19).hex() for n in range(32)]})
+    assert (
+        READERS["duckdb"](written(tmp_path, "duckdb", notes)[0], {"name": "odd"})
+        == notes.to_dicts()
+    )
+
+
+@pytest.mark.parametrize("format", ["parquet", "duckdb"])
+def test_a_table_of_several_frames_arrives_whole(rules, tmp_path, monkeypatch, format):
+    monkeypatch.setattr(exporting, "GATHERED_BYTES", 1000)  # between the two tables' sizes
+    monkeypatch.setattr(table_reading, "FRAME_BYTES", 500)
+    for name, rows in read_export(exported(rules, tmp_path, format)).items():
+        assert comparable(rows) == comparable(loaded(rules.database, name))
 
 
 @pytest.mark.parametrize(
@@ -181,6 +202,11 @@ def test_long_names_take_value_labels(tmp_path, format):
     kind(tmp_path).write(table, [rows], TableEntry(name="odd", loaded_as="odd"))
     found = (pd.read_stata if format == "stata" else pd.read_spss)(next(tmp_path.iterdir()))
     assert found.to_dict("records") == [dict.fromkeys(names, "Yes")]
+
+
+def test_names_that_windows_or_polars_would_misread_are_changed():
+    assert list(Writer.table_naming.fit(["con", "consent"]).values()) == ["vcon", "consent"]
+    assert list(Writer.column_naming.fit(["^a$", "^a"]).values()) == ["v^a$", "^a"]
 
 
 def test_names_that_fit_stay_and_the_others_stay_apart():

@@ -104,6 +104,9 @@ def test_others_files_are_replaced_only_by_force(layouts, copy, tmp_path):
     with duckdb.connect(file) as database:
         database.execute("CREATE TABLE mine AS SELECT 1")
     assert "changed after it was exported" in command("export", copy.config, "--to", file, status=2)
+    (log := tmp_path / "heart.duckdb.wal").write_text("rows of the old database")
+    command("export", copy.config, "--to", file, "--force")
+    assert not log.exists()
 
     (tmp_path / "kept").write_text("mine")
     text = (out / "manifest.json").read_text()

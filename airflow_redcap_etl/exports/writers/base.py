@@ -24,7 +24,8 @@ class Writer(ABC):
     """
 
     suffix: ClassVar[str]
-    runs_in_background: ClassVar[bool] = False  # if its library frees the interpreter's lock
+    # Its library takes large frames as they are, and frees the interpreter's lock meanwhile.
+    is_columnar: ClassVar[bool] = False
     table_naming: ClassVar[Naming] = FILE_NAMING
     column_naming: ClassVar[Naming] = Naming()
 

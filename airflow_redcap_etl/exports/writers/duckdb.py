@@ -8,7 +8,7 @@ from typing import Any
 import duckdb
 import polars as pl
 
-from airflow_redcap_etl.core.errors import TransientError
+from airflow_redcap_etl.core.errors import EtlError, TransientError
 from airflow_redcap_etl.engine.dataset import Table
 from airflow_redcap_etl.exports.manifest import Manifest, TableEntry
 from airflow_redcap_etl.exports.names import Naming
@@ -21,6 +21,7 @@ _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "storage_compatibility_version": "v1.3.0",  # the oldest that compresses text quickly
     "checkpoint_threshold": "1KB",  # so that rows are not written to the log first
+    "max_vacuum_tasks": 0,  # merging row groups would need all their rows in memory
 }
 
 
@@ -36,7 +37,7 @@ class _Stream:
 
 class DuckdbWriter(Writer):
     suffix = ".duckdb"
-    runs_in_background = True
+    is_columnar = True
     table_naming = Naming(reserved=("codebook",))
 
     def __init__(self, *arguments: Any) -> None:
@@ -61,6 +62,8 @@ class DuckdbWriter(Writer):
             )
             for frame in frames:
                 database.from_arrow(_Stream(frame)).insert_into(name)
+                database.commit()  # or wide rows and long notes would exceed the memory limit
+                database.begin()
             database.commit()
 
     def finish(self) -> None:
@@ -70,6 +73,11 @@ class DuckdbWriter(Writer):
     def close(self) -> None:
         if "_database" in vars(self):
             self._database.close()
+
+    @contextmanager
+    def committing(self, target: Target, manifest: Manifest, erase_history: bool) -> Iterator[None]:
+        yield
+        target.folder.remove(f"{self.shared_file}.wal")  # it holds rows of the replaced database
 
     @classmethod
     def is_edited(cls, target: Target, manifest: Manifest) -> bool:
@@ -86,6 +94,9 @@ class DuckdbWriter(Writer):
 def _reporting_disk() -> Iterator[None]:
     try:
         yield
+    except duckdb.OutOfMemoryException:
+        cause = "A table is too wide for the memory that DuckDB may use."
+        raise EtlError(cause, "Export it as Parquet, which DuckDB reads too.") from None
     except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException):
         raise TransientError("DuckDB could not write its file.", "Is the disk full?") from None
 

@@ -13,32 +13,29 @@ from airflow_redcap_etl.exports.selection import choices_of
 from airflow_redcap_etl.exports.writers.base import Writer
 from airflow_redcap_etl.table_files import write_parquet, writing_frames
 
-MEMORY_BYTES = 48 << 20
 METADATA_KEY = "redcap_etl"
 
 
 class ParquetWriter(Writer):
     suffix = ".parquet"
-    runs_in_background = True
+    is_columnar = True
 
     def write(self, table: Table, frames: Iterable[pl.DataFrame], entry: TableEntry) -> None:
         self.write_file(self.folder / self.file_of(table), table, frames)
 
     def write_file(self, path: Path, table: Table, frames: Iterable[pl.DataFrame]) -> None:
-        """Polars cannot append to a Parquet file, so what does not fit in memory waits in parts."""
-        held, size, parts = [table.schema.to_frame()], 0.0, list[Path]()
+        """Polars cannot append to a Parquet file, so all frames but the last wait in files."""
+        last, parts = table.schema.to_frame(), list[Path]()
         with TemporaryDirectory(dir=self.folder) as scratch:
             for frame in frames:
-                held.append(frame)
-                if (size := size + frame.estimated_size()) > MEMORY_BYTES:
-                    for each in held:
-                        parts.append(Path(scratch, str(len(parts))))
-                        with writing_frames(parts[-1]) as file:
-                            each.write_parquet(file, compression="lz4", statistics=False)
-                    held, size = [], 0
-            rows = [pl.scan_parquet(parts, glob=False)] if parts else []
-            rows += [pl.concat(held).lazy()] if held else []
-            write_parquet(path, pl.concat(rows), {METADATA_KEY: _metadata(table)})
+                if last.height:
+                    parts.append(Path(scratch, str(len(parts))))
+                    with writing_frames(parts[-1]) as file:
+                        last.write_parquet(file, compression="lz4", statistics=False)
+                last = frame
+            earlier = [pl.scan_parquet(parts, glob=False)] if parts else []
+            rows = pl.concat([*earlier, last.lazy()])
+            write_parquet(path, rows, {METADATA_KEY: _metadata(table)})
 
 
 def _metadata(table: Table) -> str:
