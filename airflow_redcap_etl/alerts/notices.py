@@ -1,4 +1,4 @@
-"""Who is told what about a run."""
+"""Decides which mails and webhook calls a run causes, and words them."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -22,7 +22,7 @@ def wants_alerts(process: Process, run: Run) -> bool:
 
 
 def announce(process: Process, run: Run, report: Report) -> None:
-    """An alert that cannot be sent is logged, and changes neither the outcome nor the others."""
+    """Send a run's alerts. One that fails is logged, and changes neither the run nor the others."""
     _send_all(run, _deliveries(process, run, report))
 
 

@@ -31,7 +31,10 @@ class HeldTables(NamedTuple):
 
 @contextmanager
 def hold_tables(db: Adapter, wanted: Sequence[TableSchema]) -> Iterator[HeldTables]:
-    """A load that would replace a held table waits. A file's columns are taken as ``wanted``."""
+    """Hold those of the tables that exist. A load that would replace one of them waits.
+
+    A file is taken to have the columns that ``wanted`` gives it.
+    """
     tables = {}
     if isinstance(db, CsvFolder):
         with ExitStack() as stack:  # an open file keeps its content when it is replaced

@@ -23,7 +23,7 @@ _BEYOND_MICROSECONDS = r"\.[0-9]{6,}[1-9]"
 
 
 class TypedReader:
-    """A column that the load did not declare is read once more, to see what type holds it all."""
+    """Reads a held table. Doubtful columns are read once beforehand, to find a type that fits."""
 
     def __init__(self, table: HeldTable, declared: TableSchema) -> None:
         self._table = table

@@ -29,7 +29,7 @@ TEXT_TESTS: dict[str, Callable[[str, str], bool]] = {
 
 
 def compile_filter(project: Project, logic: str) -> Callable[[Rows, Place], bool]:
-    """Logic without a variable passes every row, and logic with an unknown name passes none."""
+    """Return a test of rows. Logic without a variable passes all, and with an unknown name none."""
     try:
         tree = parse_logic(logic) if "[" in logic else None
     except LogicSyntaxError as error:

@@ -1,4 +1,4 @@
-"""An Airflow of the demo's own. Nothing of the user's Airflow is read or changed."""
+"""A temporary Airflow for the demo. Nothing of the user's Airflow is read or changed."""
 
 import base64
 import json
@@ -20,7 +20,15 @@ from airflow_redcap_etl.demo.study import TOKEN
 from airflow_redcap_etl.demo.workspace import TOKEN_VARIABLE
 
 USER = "demo"
-_SERVICES = (["api-server"], ["dag-processor"], ["scheduler", "--skip-serve-logs"])
+_SERVICES = ("api-server", "dag-processor", "scheduler --skip-serve-logs")
+_COMMAND_LINE = """
+import sys
+from airflow.__main__ import main
+
+for command in sys.argv[1:]:
+    sys.argv = ["airflow", *command.split()]
+    main()
+"""
 # Ends a service's whole process group once its input closes, as it does however the demo ends.
 _KEEPER = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-'
 _PATIENCE_SECONDS = 600
@@ -29,7 +37,7 @@ CONNECT_ARGS = {"timeout": 60}
 
 
 class AirflowError(Exception):
-    """Airflow's log says why."""
+    """The demo's Airflow has failed, and its log has the cause."""
 
 
 class Airflow:
@@ -67,15 +75,17 @@ class Airflow:
             **{f"AIRFLOW__{name.upper()}": str(value) for name, value in options.items()},
         }
 
-    def command(self, *arguments: str) -> None:
-        if self._start(*arguments).wait():
-            raise AirflowError(f"'airflow {' '.join(arguments)}' failed.")
+    def run_commands(self, *commands: str) -> None:
+        """Run ``airflow`` commands in one interpreter, as each would take seconds to start."""
+        if self._start(*commands).wait():
+            named = " or ".join(f"'airflow {command}'" for command in commands)
+            raise AirflowError(f"{named} failed.")
 
     def serve(self) -> None:
         """Start the services, and return once the UI answers."""
         passwords = self._home / "simple_auth_manager_passwords.json.generated"
         passwords.write_text(json.dumps({USER: self.password}))
-        self._services = {service[0]: self._start(*service) for service in _SERVICES}
+        self._services = {service.split()[0]: self._start(service) for service in _SERVICES}
         self.wait_until(self._log_in, "its web server")
 
     def api(self, method: str, path: str, **body: Any) -> Any:
@@ -115,9 +125,9 @@ class Airflow:
             raise AirflowError(f"Airflow answered HTTP {reply.status} for {path}.")
         return None if reply.status == 404 else reply.json()
 
-    def _start(self, *arguments: str) -> subprocess.Popen[bytes]:
+    def _start(self, *commands: str) -> subprocess.Popen[bytes]:
         process = subprocess.Popen(
-            ["/bin/sh", "-c", _KEEPER, "sh", sys.executable, "-m", "airflow", *arguments],
+            ["/bin/sh", "-c", _KEEPER, "sh", sys.executable, "-c", _COMMAND_LINE, *commands],
             cwd=self._home,
             env=self._environment,
             stdin=subprocess.PIPE,
@@ -135,5 +145,5 @@ def temporary_airflow(dags: Path, log: Path) -> Iterator[Airflow]:
     with ExitStack() as stack:
         home = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
         airflow = Airflow(Path(home), dags, stack.enter_context(log.open("ab")), stack)
-        airflow.command("db", "migrate")
+        airflow.run_commands("db migrate")
         yield airflow

@@ -63,7 +63,7 @@ class Column(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Which of a record's rows."""
+    """The event, repeating instrument and instance that identify one of a record's rows."""
 
     event: str = ""
     instrument: str = ""
@@ -182,7 +182,7 @@ class Project:
         self.records[record_id].files[place, field_name] = content
 
     def moment(self, at: datetime | str | None) -> datetime:
-        """A time without an offset is the server's; none at all is now."""
+        """Return a time with its zone, which is the server's unless given. None means now."""
         moment = datetime.fromisoformat(at) if isinstance(at, str) else at or datetime.now(UTC)
         return moment.replace(microsecond=0, tzinfo=moment.tzinfo or self.timezone)
 

@@ -62,14 +62,14 @@ def amend(project: Project) -> None:
     project.save("1002", {"age": 58, "history": ["1", "2"]}, event="baseline_arm_1")
 
 
-def enrol(project: Project, random: Random, is_news: bool = False) -> None:
-    """Add a person. News is saved now; otherwise each form was saved on its own day."""
+def enrol(project: Project, random: Random, saved_now: bool = False) -> None:
+    """Add a person. Unless ``saved_now``, each form counts as saved on the day of its visit."""
     record_id = str(1001 + len(project.records))
     consent = date(2024, 1, 8) + timedelta(days=random.randrange(150))
     treatment = random.choice((1, 2))
 
     def save(event: str, day: date, values: dict[str, Value], instance: int = 1) -> None:
-        at = None if is_news else datetime.combine(day, time(12))
+        at = None if saved_now else datetime.combine(day, time(12))
         project.save(record_id, values, event=event, instance=instance, group=site, at=at)
 
     site = random.choice(SITES)

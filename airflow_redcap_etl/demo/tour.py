@@ -86,8 +86,7 @@ def _load_once(console: Console, workspace: Workspace, project: Project, port: i
         console.status("Airflow is setting itself up and running the tasks"),
         temporary_airflow(workspace.dag_file.parent, workspace.log) as airflow,
     ):
-        for dag_id in (PROJECT_ID, DAG_ID):
-            airflow.command("dags", "test", dag_id)
+        airflow.run_commands(f"dags test {PROJECT_ID}", f"dags test {DAG_ID}")
     console.print(f"The runs succeeded. Airflow's output is in {workspace.log}")
     _show_tables(console, "A URL and a token gave these", workspace.tidy_database, TIDY_SAMPLES)
     _show_tables(console, "REDCap-ETL's config gave its own", workspace.database, CONFIG_SAMPLES)

@@ -54,7 +54,7 @@ def _life_of(project: Project) -> Iterator[str]:
 
     def recruit(people: int) -> str:
         for _ in range(people):
-            enrol(project, random, is_news=True)
+            enrol(project, random, saved_now=True)
         return f"{people} more people enrol"
 
     yield recruit(30)

@@ -33,7 +33,7 @@ class TableEntry(Struct, kw_only=True, omit_defaults=True):
 
 
 class Manifest(Struct, kw_only=True):
-    """It outlives releases, so a new field needs a default."""
+    """The content of manifest.json. Later releases read it, so a new field needs a default."""
 
     process: str
     format: str

@@ -76,7 +76,7 @@ def _login(
 
 @contextmanager
 def explaining_failures(target: Target) -> Iterator[None]:
-    """Word what a disk or a store refuses. Other libraries' texts may quote data or a login."""
+    """Turn a disk's or a store's error into ours, since its own text may quote data or a login."""
     try:
         yield
     except PermissionError as error:

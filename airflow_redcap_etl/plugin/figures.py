@@ -66,7 +66,7 @@ def _count_chart(loads: Sequence[Load], values: Sequence[int | None]) -> Chart:
 def _chart(
     loads: Sequence[Load], values: Sequence[float | None], top: int, show: Callable[[float], str]
 ) -> Chart:
-    """Loads come newest first, and the newest is drawn on the right."""
+    """Lay out a bar for each load. The first load is the newest, and goes on the right."""
     slot = 100 / max(len(loads), FEWEST_SLOTS)
     bars = [
         Bar(

@@ -58,7 +58,7 @@ class Load:
 
     @property
     def is_whole(self) -> bool:
-        """Say whether it was meant as the usual load, and not as a trial or for a part only."""
+        """Say whether it was meant to be complete, unlike a backfill, dry run or partial run."""
         is_partial = self.report is not None and self.report.scope == "partial"
         return not (self.trigger == "backfill" or self.is_dry_run or is_partial)
 

@@ -1,4 +1,4 @@
-"""Histories as HTML. A page is whole in itself: it fetches nothing."""
+"""Renders histories as HTML pages, which hold their own style and script and fetch nothing."""
 
 import base64
 import hashlib
@@ -10,6 +10,7 @@ from urllib.parse import quote
 import jinja2
 import pendulum
 
+from airflow_redcap_etl.core.errors import counted
 from airflow_redcap_etl.plugin import figures
 from airflow_redcap_etl.plugin.history import History, State
 
@@ -53,6 +54,7 @@ _templates = jinja2.Environment(
 _templates.globals.update(style=_STYLE, script=_SCRIPT, figures=figures, State=State)
 _templates.filters.update(
     number=figures.count,
+    counted=counted,
     duration=figures.duration,
     distance=_distance,
     utc=lambda time: time.astimezone(UTC),

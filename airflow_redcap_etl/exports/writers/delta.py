@@ -43,7 +43,7 @@ class DeltaWriter(ParquetWriter):
 
     @contextmanager
     def committing(self, target: Target, manifest: Manifest, erase_history: bool) -> Iterator[None]:
-        """Delta commits one table at a time, so a failure restores those before it."""
+        """Commit the tables one at a time, as Delta must. A failure restores the earlier ones."""
         folder = target.folder
         before: dict[str, int | None] = {}
         try:

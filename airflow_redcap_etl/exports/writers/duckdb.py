@@ -81,7 +81,7 @@ class DuckdbWriter(Writer):
 
     @classmethod
     def is_edited(cls, target: Target, manifest: Manifest) -> bool:
-        """People add their own tables to a database. A log left beside it would spoil a new one."""
+        """Say whether the database is changed or has a write-ahead log, as people add tables."""
         folder = target.folder
         return any(
             folder.exists(f"{name}.wal") or (folder.exists(name) and not folder.holds(name, entry))

@@ -109,7 +109,9 @@ class _StatisticsWriter(Writer):
         if dtype.is_numeric() and not dtype.is_float() and fits_double(values).all():
             return values.cast(pl.String).cast(pl.Float64)
         if dtype != pl.String:
-            entry.note(values.name, f"It is text, as {self.title_of_format} cannot hold a value.")
+            entry.note(
+                values.name, f"It is text, as {self.title_of_format} cannot hold all its values."
+            )
         texts = values.cast(pl.String).fill_null("")  # neither format has a missing text
         if (texts.str.len_bytes() > self.text_bytes).any() or texts.str.contains("\0").any():
             raise EtlError(
@@ -146,7 +148,7 @@ class StataWriter(_StatisticsWriter):
 
     @classmethod
     def column_names(cls, table: Table) -> dict[str, str]:
-        """The library names a set of value labels after its column, with a number added."""
+        """Leave room for the number that the library adds to name a column's value labels."""
         naming, coded = cls.column_naming, [c.name for c in table.columns if c.meaning.choices]
         names = replace(naming, longest=naming.longest - len(str(len(coded)))).fit(coded)
         taken = {*naming.reserved, *map(str.lower, names.values())}

@@ -2,15 +2,18 @@
 
 import threading
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from airflow_redcap_etl.core.connections import AIRFLOW_SCHEME, RedcapEndpoint
 from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.engine.context import RunContext
 from airflow_redcap_etl.engine.destination import Destination
-from airflow_redcap_etl.formats.redcap.client import RedcapClient
 from airflow_redcap_etl.formats.redcap.config import TaskConfig
 from airflow_redcap_etl.formats.redcap.job import RedcapJob
 from airflow_redcap_etl.formats.redcap.tokens import token_from_environment
+
+if TYPE_CHECKING:
+    from airflow_redcap_etl.formats.redcap.client import RedcapClient
 
 Context = RunContext[RedcapJob]
 
@@ -54,8 +57,10 @@ def database_of(context: Context, task: TaskConfig) -> LoadDatabase:
     return next(each for each in databases(context) if each.destination == destination)
 
 
-def client_of(context: Context, task: TaskConfig, shared_among: int = 1) -> RedcapClient:
+def client_of(context: Context, task: TaskConfig, shared_among: int = 1) -> "RedcapClient":
     """Return the task's client. ``shared_among`` interpreters divide the limit on requests."""
+    from airflow_redcap_etl.formats.redcap.client import RedcapClient  # exports need no HTTP
+
     job, resources = context.job, context.run.resources
 
     def connect() -> RedcapClient:
