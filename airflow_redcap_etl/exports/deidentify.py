@@ -212,8 +212,8 @@ def _masked(values: pl.Series, column: Column, fate: Fate, records: pl.DataFrame
 
 def _shifted(values: pl.Series, days: pl.Series) -> pl.Series:
     if values.dtype != pl.String:
-        day = pl.lit(values).dt.date()
-        is_real = day.is_between(*_PLAUSIBLE) & ~day.is_between(*_DAY_ZERO)
+        dates = pl.lit(values).dt.date()
+        is_real = dates.is_between(*_PLAUSIBLE) & ~dates.is_between(*_DAY_ZERO)
         moved = pl.lit(values) + pl.duration(days=pl.lit(days))
         moved = pl.when(is_real).then(moved.cast(values.dtype))
         return pl.select(moved.alias(values.name)).to_series()
