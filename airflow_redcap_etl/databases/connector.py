@@ -40,6 +40,7 @@ def _note_use(driver: Any, record: sa.pool.ConnectionPoolEntry) -> None:
 
 class Connector(ABC):
     script_session_class: ClassVar[str] = f"{__package__}.script_session:ScriptSession"
+    engine_options: ClassVar[dict[str, Any]] = {}  # of SQLAlchemy's dialect
 
     def __init__(self, address: Address, hooked: HookedDatabase | None = None) -> None:
         self.label = str(address)
@@ -224,7 +225,11 @@ class Connector(ABC):
         return self._with_listeners(self._create_session_engine())
 
     def _create_session_engine(self) -> sa.Engine:
-        return sa.create_engine(self.engine.url, creator=self.connect, poolclass=sa.NullPool)
+        return self._unpooled_engine()
+
+    def _unpooled_engine(self, **options: Any) -> sa.Engine:
+        options.update(self.engine_options, creator=self.connect, poolclass=sa.NullPool)
+        return sa.create_engine(self.engine.url, **options)
 
     @contextmanager
     def named_lock(self, name: str, wait: float = 3600) -> Iterator[None]:
@@ -344,10 +349,7 @@ class Connector(ABC):
 
     @cached_property
     def _script_engine(self) -> sa.Engine:
-        options = {"poolclass": sa.NullPool, "isolation_level": "AUTOCOMMIT"}
-        return self._with_listeners(
-            sa.create_engine(self.engine.url, creator=self.connect, **options)
-        )
+        return self._with_listeners(self._unpooled_engine(isolation_level="AUTOCOMMIT"))
 
     def execute(self, connection: sa.Connection, sql: str) -> sa.CursorResult[*tuple[Any, ...]]:
         """Run finished SQL, in which ``%`` and ``:`` are plain characters."""

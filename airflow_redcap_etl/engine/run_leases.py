@@ -50,6 +50,8 @@ class RunLeases:
     def __init__(self, job: Job, run: Run) -> None:
         self.job, self._run, self._holder = job, run, Holder.of(run)
         self.homes = homes(job, run)
+        # Opened now, so that they are closed only after the leases have been left.
+        self._lock_places = [(name, store_at(job, run, place)) for name, place in job.locks]
         self._held: dict[StateStore, HeldLease] = {}
         self._locks: list[Lease] = []
         self._changing = threading.RLock()
@@ -84,8 +86,8 @@ class RunLeases:
             if self.job.locks and not may_begin:  # a run that cannot go on need not wait for them
                 self._require_latest(self.homes[0])
             try:
-                for name, place in self.job.locks:
-                    self._take_lock(store_at(self.job, self._run, place), name)
+                for name, store in self._lock_places:
+                    self._take_lock(store, name)
                 for home in self.homes:
                     self._take_lease(home, may_begin)
             except BusyError:
@@ -147,13 +149,10 @@ class RunLeases:
                 with suppress(EtlError), store.db.transaction() as connection:
                     self.release(store, connection, entry.lease.number)
             self._held.clear()
-            for name, place in self.job.locks:  # which an earlier task may have taken
-                with suppress(EtlError):
-                    lock = self._lock(store_at(self.job, self._run, place).db, name)
-                    if lock in self._locks:
-                        continue
+            for name, store in self._lock_places:  # which an earlier task may have taken
+                if (lock := self._lock(store.db, name)) not in self._locks:
                     # Look first, so that a run which has nothing to free waits for no writer.
-                    with lock.db.reading() as connection:
+                    with suppress(EtlError), lock.db.reading() as connection:
                         if lock.is_mine(read_lease(lock.db, connection, name)):
                             self._locks.append(lock)
             self._release_locks()
@@ -212,7 +211,7 @@ class RunLeases:
 
     def _release_locks(self) -> None:
         locks, self._locks = self._locks, []
-        for lock in dict.fromkeys(locks):
+        for lock in locks:
             with suppress(EtlError), lock.db.transaction() as connection:  # or else it expires
                 lock.release(connection)
 

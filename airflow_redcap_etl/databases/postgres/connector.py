@@ -28,6 +28,7 @@ SYNTAX_ERROR = "42601"
 
 class PostgresConnector(Connector):
     script_session_class = f"{__package__}.script_session:PostgresScriptSession"
+    engine_options = {"use_native_hstore": False}  # noqa: RUF012 (it costs a query)
 
     def connect(self, *, for_own_sql: bool = False) -> Any:
         address = self.address
@@ -75,7 +76,7 @@ class PostgresConnector(Connector):
     def _create_engine(self) -> sa.Engine:
         connect = partial(self.connect, for_own_sql=True)
         url = "postgresql+psycopg://"
-        return sa.create_engine(url, creator=connect, use_native_hstore=False, **connector.POOL)
+        return sa.create_engine(url, creator=connect, **self.engine_options, **connector.POOL)
 
     def _before_commit(self, connection: sa.Connection) -> None:
         super()._before_commit(connection)
