@@ -1,4 +1,7 @@
-"""The entries under ``projects`` in a settings file, as a format beside the others."""
+"""The entries under ``projects`` in a settings file, as a format beside the others.
+
+Every command imports this module, so REDCap's own are imported on use.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,12 +11,12 @@ from typing import Any
 from airflow_redcap_etl.catalog.settings_file import FILE_NAME, Setting, project_name
 from airflow_redcap_etl.core.format import Format
 from airflow_redcap_etl.core.process import Process
-from airflow_redcap_etl.formats.redcap.config.properties import safeguard_like
 from airflow_redcap_etl.formats.redcap.settings import ProjectSettings
-from airflow_redcap_etl.formats.redcap.tidy_process import PROPERTIES, compile_project
 
 
 def _compile(path: Path, process_id: str, settings: ProjectSettings) -> Process:
+    from airflow_redcap_etl.formats.redcap.tidy_process import compile_project
+
     file, name = path.with_name(FILE_NAME), project_name(path) or ""
     # Tasks find the project again by this path.
     return replace(compile_project(process_id, file, settings, name=name), path=path)
@@ -38,6 +41,9 @@ def share_of_default(setting: Setting, format: Format[Any]) -> Iterator[Setting]
 
 
 def _takes(format: Format[Any], key: str) -> bool:
+    from airflow_redcap_etl.formats.redcap.config.properties import safeguard_like
+    from airflow_redcap_etl.formats.redcap.tidy_process import PROPERTIES
+
     if format is PROJECTS:  # what is meant to keep data out must be refused, never passed over
         return key in PROPERTIES or safeguard_like(key) is not None
     return format.name == PROJECTS.name or key not in PROPERTIES

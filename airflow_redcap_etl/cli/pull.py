@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote
 
 import yaml
@@ -23,10 +23,11 @@ from airflow_redcap_etl.core.connections import AIRFLOW_SCHEME
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.core.urls import is_url, local_path, without_secrets
 from airflow_redcap_etl.exports.file_formats import format_of, require_library
-from airflow_redcap_etl.formats.redcap.process import RedcapProcess
 from airflow_redcap_etl.formats.redcap.settings import ProjectSettings
-from airflow_redcap_etl.formats.redcap.tidy_process import compile_project
 from airflow_redcap_etl.runner import OptionError, check_options
+
+if TYPE_CHECKING:
+    from airflow_redcap_etl.formats.redcap.process import RedcapProcess
 
 TOKEN_VARIABLE = "REDCAP_TOKEN"
 _SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
@@ -98,7 +99,9 @@ def pull(
         _show_entry(process, entry)
 
 
-def _compile(process_id: str, entry: Mapping[str, str], token: str = "") -> RedcapProcess:
+def _compile(process_id: str, entry: Mapping[str, str], token: str = "") -> "RedcapProcess":
+    from airflow_redcap_etl.formats.redcap.tidy_process import compile_project  # only for a pull
+
     settings = build_settings(ProjectSettings, given_settings(entry))
     return compile_project(process_id, Path.cwd() / FILE_NAME, settings, token=token)
 
@@ -136,7 +139,7 @@ def _ask_for_token(variable: str) -> str:
     return token
 
 
-def _identify(process: RedcapProcess) -> tuple[str, str]:
+def _identify(process: "RedcapProcess") -> tuple[str, str]:
     """Return the number and the title of the project that the token opens."""
     from airflow_redcap_etl.formats.redcap.load.connections import client_of
 
@@ -162,7 +165,7 @@ def _default_file(title: str, number: str, process_id: str, entry: Mapping[str, 
     return numbered
 
 
-def _show_entry(process: RedcapProcess, entry: Mapping[str, str]) -> None:
+def _show_entry(process: "RedcapProcess", entry: Mapping[str, str]) -> None:
     """Print the entry that goes on with the same tables, with a connection for each secret."""
     shown: dict[str, Any] = {}
     notes = []
@@ -184,7 +187,7 @@ def _show_entry(process: RedcapProcess, entry: Mapping[str, str]) -> None:
     say("\n".join([text.rstrip(), *notes]))
 
 
-def _may_be_secret(key: str, value: str, process: RedcapProcess) -> bool:
+def _may_be_secret(key: str, value: str, process: "RedcapProcess") -> bool:
     if key == "to":
         return bool(process.job.tasks[0].destination.password) or "password" in value.lower()
     is_webhook = key == "notify" and "http" in value

@@ -27,6 +27,7 @@ HANG_UP_SECONDS = 5  # after a statement was cancelled in vain
 # Each branch that works side by side needs connections, so only the idle ones are limited.
 POOL: dict[str, Any] = {"pool_size": 5, "max_overflow": -1, "pool_use_lifo": True}
 FRESH_SECONDS = 1  # for which an idle connection is trusted without a ping
+Renew = Callable[[], bool]  # keeps a named lock alive, and says whether it is still held
 
 
 def before_any_text(quoted_sql: str, marks: str = "'") -> str:
@@ -235,52 +236,65 @@ class Connector(ABC):
     def named_lock(self, name: str, wait: float = 3600) -> Iterator[None]:
         """Take turns with every process that locks this name here.
 
-        A holder that is killed frees the lock, and so does one that stalls, where the server can
-        tell. If it wakes, it can commit nothing here within the block.
+        A holder that is killed frees the lock, and so does one that stalls, except on SQL Server.
+        If it wakes, it can commit nothing here within the block.
         """
         deadline = time.monotonic() + wait
         while True:
-            with self.translating_errors(), self.engine.connect() as connection:
-                try:
-                    with self.stall_limit(connection):
-                        if self._try_lock(connection, name):
-                            with self._holding(connection, name):
-                                yield
-                            return
-                except BaseException:
-                    connection.invalidate()  # which frees the lock
-                    raise
+            with self._lock_attempt(name) as renew:
+                if renew:
+                    with self._holding(name, renew):
+                        yield
+                    return
             # No transaction stays open meanwhile, as it would take up a pooler's connection.
             if time.monotonic() >= deadline:
-                raise self.lock_is_held(name)
+                raise BusyError(f"Another run holds the lock '{name}' in {self}.")
             time.sleep(LOCK_POLL_SECONDS)
 
     @contextmanager
-    def _holding(self, connection: sa.Connection, name: str) -> Iterator[None]:
-        pinging = threading.Lock()
+    def _lock_attempt(self, name: str) -> Iterator[Renew | None]:
+        """Hold the lock for the block, or yield None if another has it."""
 
-        def ping() -> None:
-            with pinging:
-                if not (heartbeat.ended.is_set() or connection.invalidated):
-                    self.ping(connection)
+        def renew() -> bool:
+            if not connection.invalidated:
+                self.ping(connection)
+            return not connection.invalidated
+
+        with self.translating_errors(), self.engine.connect() as connection:
+            try:
+                with self.stall_limit(connection):
+                    is_taken = self._try_lock(connection, name)
+                    yield renew if is_taken else None
+                    if is_taken:
+                        with suppress(sa.exc.SQLAlchemyError):  # a lost connection has freed it
+                            self._unlock(connection, name)
+            except BaseException:
+                connection.invalidate()  # which frees the lock
+                raise
+
+    @contextmanager
+    def _holding(self, name: str, renew: Renew) -> Iterator[None]:
+        renewing = threading.Lock()
+
+        def beat() -> None:
+            with renewing:
+                if not heartbeat.ended.is_set():
+                    renew()
 
         def require_held() -> None:
-            ping()
-            if connection.invalidated:
-                raise TransientError(f"The lock '{name}' in {self} was lost with its connection.")
+            with renewing:
+                if not renew():
+                    raise TransientError(f"The lock '{name}' in {self} was lost.")
 
-        heartbeat, others = Heartbeat(ping, PING_SECONDS), getattr(self._thread, "locks", ())
+        heartbeat, others = Heartbeat(beat, PING_SECONDS), getattr(self._thread, "locks", ())
         self._thread.locks = (*others, require_held)
         try:
             with heartbeat:
                 yield
         finally:
             self._thread.locks = others
-            with pinging, suppress(sa.exc.SQLAlchemyError):  # it is free if the connection is lost
-                self._unlock(connection, name)
-
-    def lock_is_held(self, name: str) -> BusyError:
-        return BusyError(f"Another run holds the lock '{name}' in {self}.")
+            with renewing:  # a beat that is under way ends first
+                pass
 
     def _try_lock(self, connection: sa.Connection, name: str) -> bool:
         raise NotImplementedError

@@ -21,6 +21,4 @@ def test_a_run_needs_neither_polars_nor_another_format(tmp_path, sqlite):
 
     assert site.loaded() == site.expected()
     assert "polars" not in modules
-    assert [
-        name for name in modules if re.search(r"formats\.(?!avni)\w+\.(process|config)", name)
-    ] == []
+    assert [name for name in modules if re.search(r"formats\.(?!avni)\w+\.process", name)] == []

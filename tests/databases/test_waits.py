@@ -189,7 +189,6 @@ def test_a_stalled_holder_gives_way_and_commits_nothing(database, adapter):
     assert database.rows("SELECT n FROM a") == [(2,)]
 
 
-@SERVERS
 def test_a_live_holder_keeps_its_lock_and_notices_its_loss(database, adapter, monkeypatch):
     monkeypatch.setattr(connector, "STALL_SECONDS", 1)
     monkeypatch.setattr(connector, "PING_SECONDS", 0.1)

@@ -1,5 +1,7 @@
 """Connections to a SQLite file, its locks, and what its errors mean."""
 
+import fcntl
+import os
 import re
 import sqlite3
 import time
@@ -12,8 +14,10 @@ from typing import Any, Self, TypeVar
 import sqlalchemy as sa
 
 from airflow_redcap_etl.core.errors import EtlError, TransientError
-from airflow_redcap_etl.databases.connector import POOL, Connector
+from airflow_redcap_etl.databases import connector
+from airflow_redcap_etl.databases.connector import POOL, Connector, Renew
 from airflow_redcap_etl.databases.staging import short_hash
+from airflow_redcap_etl.files import open_private
 
 BUSY_SECONDS = 120
 BUSY_STEP_SECONDS = 0.25  # SQLite waits in C, where nothing can stop it, so it waits in steps
@@ -60,6 +64,13 @@ def _waiting(connection: Any, work: Callable[[], T]) -> T:
             began = now
 
 
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
 class SqliteConnector(Connector):
     script_session_class = f"{__package__}.script_session:SqliteScriptSession"
 
@@ -74,7 +85,7 @@ class SqliteConnector(Connector):
 
     def connect(self) -> Any:
         """Until ``create`` is called, a missing file reads as an empty database."""
-        inode = self._inode()
+        inode = _inode(self.file)
         connection = sqlite3.connect(
             ":memory:" if inode is None else self.file,
             BUSY_STEP_SECONDS,
@@ -85,15 +96,9 @@ class SqliteConnector(Connector):
         connection.inode = inode
         return connection
 
-    def _inode(self) -> int | None:
-        try:
-            return self.file.stat().st_ino
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-
     def _is_alive(self, driver: Any, idle_seconds: float) -> bool:
         """Say whether the file has been neither created, replaced nor removed since."""
-        return bool(driver.inode == self._inode())
+        return bool(driver.inode == _inode(self.file))
 
     def _ask_to_cancel(self, driver: Any) -> None:
         driver.is_cancelled = True
@@ -139,17 +144,33 @@ class SqliteConnector(Connector):
             yield connection
 
     @contextmanager
-    def named_lock(self, name: str, wait: float = 3600) -> Iterator[None]:
-        from filelock import FileLock, Timeout
+    def _lock_attempt(self, name: str) -> Iterator[Renew | None]:
+        """Lock a file, whose time of change says until when. Nothing else shows a stall."""
+
+        def renew() -> bool:
+            os.utime(file.fileno(), (until := time.time() + connector.STALL_SECONDS, until))
+            return is_current()
+
+        def is_current() -> bool:
+            return _inode(path) == os.fstat(file.fileno()).st_ino
+
+        def has_expired() -> bool:
+            return os.fstat(file.fileno()).st_mtime < time.time()
 
         self.create()
         path = self.file.with_name(f".{self.file.name}.{short_hash(name)}.lock")
-        try:
-            held = FileLock(path, mode=0o600).acquire(wait)
-        except Timeout:
-            raise self.lock_is_held(name) from None
-        with held:
-            yield
+        with open_private(path, "ab") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                is_taken = False
+                if has_expired():
+                    time.sleep(connector.LOCK_POLL_SECONDS)  # in which a new holder renews it
+                    if has_expired() and is_current():
+                        path.unlink(missing_ok=True)
+            else:
+                is_taken = renew()
+            yield renew if is_taken else None
 
     def ends_statement(self, sql: str, words: list[str]) -> bool:
         return sqlite3.complete_statement(f"{sql};")
