@@ -15,11 +15,11 @@ from airflow_redcap_etl.cli.output import local_time, say, show_aside, show_tabl
 from airflow_redcap_etl.core.errors import counted, error_text
 from airflow_redcap_etl.core.execution import in_turn
 from airflow_redcap_etl.core.run import Message, Run, RunOptions, utc_now
-from airflow_redcap_etl.formats.redcap.process import RedcapProcess
 from airflow_redcap_etl.runner import OptionError, open_run
 
 if TYPE_CHECKING:
     from airflow_redcap_etl.formats.redcap.load.forgetting import Receipt
+    from airflow_redcap_etl.formats.redcap.process import RedcapProcess
 
 T = TypeVar("T")
 _ELSEWHERE = (
@@ -87,7 +87,7 @@ def _show_rows(receipt: "Receipt") -> None:
     say()
 
 
-def _show_plan(process: RedcapProcess, found: "Receipt") -> None:
+def _show_plan(process: "RedcapProcess", found: "Receipt") -> None:
     if found.rows:
         say(f"These rows of the record will be deleted from '{process.id}':")
         _show_rows(found)
@@ -100,7 +100,7 @@ def _show_plan(process: RedcapProcess, found: "Receipt") -> None:
     say("Later loads will leave it out, even if REDCap still has it.")
 
 
-def _rewrite_exports(process: RedcapProcess, receipt: "Receipt") -> list[str]:
+def _rewrite_exports(process: "RedcapProcess", receipt: "Receipt") -> list[str]:
     """Write each configured export again, and return the places of those that were."""
     from airflow_redcap_etl.exports.exporting import export
 
@@ -115,7 +115,7 @@ def _rewrite_exports(process: RedcapProcess, receipt: "Receipt") -> list[str]:
     return written
 
 
-def _show_receipt(process: RedcapProcess, receipt: "Receipt", exports: list[str]) -> None:
+def _show_receipt(process: "RedcapProcess", receipt: "Receipt", exports: list[str]) -> None:
     rows, files = counted(receipt.rows.total(), "row"), counted(receipt.files, "file")
     say()
     heading = f"Receipt, {local_time(utc_now(), process)}: '{process.id}'"

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -12,8 +12,10 @@ from airflow_redcap_etl.core.cuts import Point, checked_cut_name, parse_point
 from airflow_redcap_etl.core.errors import counted
 from airflow_redcap_etl.core.process import Process
 from airflow_redcap_etl.core.urls import local_path
-from airflow_redcap_etl.formats.redcap.process import RedcapProcess
 from airflow_redcap_etl.runner import OptionError, reading_option
+
+if TYPE_CHECKING:
+    from airflow_redcap_etl.formats.redcap.process import RedcapProcess
 
 CHANGES_SHOWN = 1000
 _HEADINGS = {
@@ -29,7 +31,9 @@ _HEADINGS = {
 }
 
 
-def of_redcap(process: Process, command: str) -> RedcapProcess:
+def of_redcap(process: Process, command: str) -> "RedcapProcess":
+    from airflow_redcap_etl.formats.redcap.process import RedcapProcess
+
     if not (isinstance(process, RedcapProcess) and process.job.load_steps):
         raise OptionError(f"'{command}' applies only to processes that load a REDCap project.")
     return process
@@ -104,7 +108,7 @@ def diff(
     _show(rows, process)
 
 
-def _show(rows: list[dict[str, object]], process: RedcapProcess) -> None:
+def _show(rows: list[dict[str, object]], process: "RedcapProcess") -> None:
     unused = {n for n in _HEADINGS if n.startswith("redcap_") and not any(row[n] for row in rows)}
     names = [name for name in _HEADINGS if name not in unused]
     names = names if len(process.job.load_steps) > 1 else names[:-1]

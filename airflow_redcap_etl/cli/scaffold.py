@@ -4,7 +4,7 @@ import json
 import os
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pendulum
 import yaml
@@ -17,10 +17,9 @@ from airflow_redcap_etl.cli.crontab import CronJob, read_crontab, united
 from airflow_redcap_etl.cli.output import complain, say
 from airflow_redcap_etl.core.errors import Problem
 from airflow_redcap_etl.files import open_private
-from airflow_redcap_etl.formats.redcap.config.module_settings import (
-    ModuleConfig,
-    read_module_settings,
-)
+
+if TYPE_CHECKING:
+    from airflow_redcap_etl.formats.redcap.config.module_settings import ModuleConfig
 
 DAG_FILES = {
     "etl.py": ("One Airflow DAG for each project and config.", "load_dags", ", globals()"),
@@ -41,6 +40,8 @@ SETTINGS_HEADING = """\
 
 
 def scaffold(folder: Path, crontab: Path | None, module: Path | None) -> None:
+    from airflow_redcap_etl.formats.redcap.config.module_settings import read_module_settings
+
     problems: list[Problem] = []
     jobs = _one_per_config(crontab, problems) if crontab else {}
     stored = read_module_settings(module, problems) if module else []
@@ -90,7 +91,7 @@ def scaffold(folder: Path, crontab: Path | None, module: Path | None) -> None:
     say(f"Next:{checks}\n  export AIRFLOW__CORE__DAGS_FOLDER={dags}")
 
 
-def _write_configs(configs: list[ModuleConfig], home: Path) -> dict[str, Any]:
+def _write_configs(configs: "list[ModuleConfig]", home: Path) -> dict[str, Any]:
     """Write the External Module's configs, and return their entries for the settings file."""
     entries = {}
     for config in configs:
