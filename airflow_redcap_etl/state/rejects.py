@@ -57,7 +57,7 @@ class Rejects:
     def reasons(self, source: int) -> dict[str, str]:
         """Return a reason for each record that has a reject."""
         query = sa.select(REJECTS.c.record_id, REJECTS.c.reason).where(self._where(source))
-        return dict(self._connection.execute(query).tuples().all())
+        return {row.record_id: row.reason for row in self._connection.execute(query)}
 
     def count_of(self, record_id: str, source: int) -> int:
         is_its = REJECTS.c.record_id == record_id[:LONGEST_NAME]

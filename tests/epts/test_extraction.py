@@ -212,7 +212,8 @@ def test_mapping_by_name_by_preference_and_by_hand(sqlite, new_database, tmp_pat
 
 def test_a_missing_table_is_created_and_then_merged_into(mariadb, database, tmp_path):
     create(mariadb, *PEOPLE, **ROWS)
-    one = item("person", {"tableName": "wide"}, extraTableDataSource={"tableName": "visit"})
+    visit = {"tableName": "visit", "joinType": "INNER"}
+    one = item("person", {"tableName": "wide"}, extraTableDataSource=visit)
     config = write(tmp_path, mariadb, database, one | {"createDstTableIfNotExists": True})
     assert problems(config) == {}
     assert run(config) == {"wide": {"read": 2, "inserted": 2}}

@@ -8,7 +8,7 @@ import airflow_redcap_etl
 from airflow_redcap_etl.databases import connector
 from airflow_redcap_etl.databases.rows import fetch
 from airflow_redcap_etl.formats.epts import register
-from airflow_redcap_etl.formats.epts.load import output, ranges, source_deletion
+from airflow_redcap_etl.formats.epts.load import output, ranges, source_changes
 from airflow_redcap_etl.formats.epts.plan import extraction
 from airflow_redcap_etl.formats.epts.plan import scope as scope_module
 from tests.epts.helpers import (
@@ -129,7 +129,7 @@ def lose_turn_before(monkeypatch, module, name, home):
 
 def test_a_run_that_has_lost_its_turn_deletes_nothing(source, database, tmp_path, monkeypatch):
     config = write(tmp_path, source, create(database, *PEOPLE), "person", operation=PURGE)
-    lose_turn_before(monkeypatch, source_deletion, "delete_rows", database)
+    lose_turn_before(monkeypatch, source_changes, "delete_rows", database)
     assert "superseded" in failure(config)
     assert uuids(source) == uuids(database) == ["a", "b", "c"]
 
@@ -189,7 +189,7 @@ def test_long_values_are_read_a_few_at_a_time(
         long_values.append(sum(row.count("x" * 400) for row in frame.iter_rows()))
         return frame
 
-    for module in (scope_module, source_deletion):
+    for module in (scope_module, source_changes):
         monkeypatch.setattr(module, "fetch", lambda *given: noted(fetch(*given)))
     items = item("person") | {"disabled": as_parents}, "visit"
     run(write(tmp_path, database, destination, *items, operation=PURGE))

@@ -115,3 +115,17 @@ def test_a_parent_on_demand_can_take_the_default_values(source, sqlite, tmp_path
     run(write(tmp_path, source, sqlite, item("visit", target), **keys))
     sql = "SELECT p.id, p.name FROM visit v JOIN person p ON p.id = v.person_id"
     assert sqlite.rows(sql) == [(1, "Nobody")] * 2
+
+
+@pytest.mark.parametrize(
+    ("fields", "type_", "expected"),
+    [(["name"], "DSC", "cba"), (["v.uuid", "id"], "DSC", "acb"), (["id"], "ASC", "abc")],
+)
+def test_rows_are_loaded_in_the_order_asked_for(source, sqlite, tmp_path, fields, type_, expected):
+    joined = {"tableName": "visit", "tableAlias": "v", "joinType": "LEFT"}
+    order = {"fields": fields, "type": type_}
+    person = item("person", auxExtractTable=joined, queryOrderingInfo=order)
+    run(write(tmp_path, source, create(sqlite, *PEOPLE), person))
+    assert "".join(uuid for uuid, _ in sqlite.rows(NAMES)) == expected
+    order["fields"] = ["nme"]
+    assert "Did you mean 'name'" in str(problems(write(tmp_path, source, sqlite, person)))

@@ -136,26 +136,11 @@ def test_tuning_keys_are_listed_and_a_preparation_only_makes_tables(source, sqli
 
 
 def test_what_is_left_out_is_refused_by_name_and_is_in_the_manual(source, tmp_path):
-    with pytest.raises(EtlError, match="'MOVE_TO_STAGE_AREA' is not supported"):
-        load_process(
-            write(
-                tmp_path,
-                source,
-                source,
-                "person",
-                operation={"afterEtlActionType": "MOVE_TO_STAGE_AREA"},
-            )
-        )
     late = {"name": "n", "value": {"value": "1"}, "rule": {"type": "EXISTS"}, "phase": "AFTER_LOAD"}
-    ordering = {"fields": ["name"], "type": "DSC"}
-    person = item("person", trackProcessingState=True, queryOrderingInfo=ordering, validators=late)
-    visit = item("visit", queryOrderingInfo={"fields": ["id"], "type": "ASC"})
-    assert set(problems(write(tmp_path, source, source, person, visit))) == {
-        f"etlItemConfiguration[0].srcConf.{key}"
-        for key in ("trackProcessingState", "queryOrderingInfo.fields", "validators[0].phase")
-    }
+    config = write(tmp_path, source, source, item("person", validators=late))
+    assert set(problems(config)) == {"etlItemConfiguration[0].srcConf.validators[0].phase"}
     manual = (Path(__file__).parents[2] / "docs/reference/epts.md").read_text()
-    for name in (*REFUSED, "trackProcessingState", "queryOrderingInfo", "AFTER_LOAD"):
+    for name in (*REFUSED, "AFTER_LOAD"):
         assert f"`{name}`" in manual.partition("## What is refused")[2]
 
 

@@ -109,10 +109,10 @@ def _item_problems(job: EptsJob, item: model.Item) -> Iterator[Problem]:
     source = item.source
     if item.disabled:
         return
-    if source.track_processing_state:
-        cause = "This is not supported, as the source is not written to while rows are loaded."
-        fix = "Remove it. Failed rows are in _etl_rejects, and every later run tries them again."
-        yield source.problem("trackProcessingState", cause, fix)
+    is_placed = ("db" in each.outputs_of(item) for each in job.passes)
+    if source.track_processing_state and not any(is_placed):
+        cause = "Only rows that go to a database are tracked."
+        yield source.problem("trackProcessingState", cause, "Remove it.")
     expansions = [source.expansion_query_data_source, source.expansion_table_data_source]
     if all(expansions):
         cause = "A srcConf can have only one expansion data source."
@@ -120,9 +120,6 @@ def _item_problems(job: EptsJob, item: model.Item) -> Iterator[Problem]:
     if item.child_item_conf and any(expansions):
         cause = "An expanded row has several destination rows, so a child has no single parent."
         yield item.problem("childItemConf", cause, "Read the expansion's table in a child item.")
-    if item.child_item_conf and any(each.operation.deletes_source for each in job.passes):
-        cause = "afterEtlActionType DELETE could remove a row whose child is still to be retried."
-        yield item.problem("childItemConf", cause, "Delete in the finalizer instead.")
     for table in source.extra_table_data_source if len(source.aux_extract_table) < 2 else ():
         if not table.join_type:
             cause = "Rows without a match here are left out, though the 2026 release keeps them."

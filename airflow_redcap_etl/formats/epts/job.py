@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from airflow_redcap_etl.core.connections import Address
 from airflow_redcap_etl.core.errors import EtlError, suggestion
 from airflow_redcap_etl.core.run import Run
 from airflow_redcap_etl.core.urls import parse_database_url
+from airflow_redcap_etl.core.values import time_zone
 from airflow_redcap_etl.engine.job import Job, NamedLock
 from airflow_redcap_etl.files import read_text
 from airflow_redcap_etl.formats.epts.config.binding import key_of
@@ -22,6 +24,7 @@ from airflow_redcap_etl.formats.epts.config.model import (
     Item,
     Node,
     Operation,
+    Output,
 )
 from airflow_redcap_etl.formats.epts.config.placeholders import filled
 from airflow_redcap_etl.formats.epts.config.templates import beside
@@ -29,10 +32,12 @@ from airflow_redcap_etl.formats.epts.settings import EptsSettings
 
 PARAMETER = re.compile(r"@([^\W\d]\w*)")
 TIME_PARAMETERS = ("previousCutoff", "newCutoff", "startDate", "endDate")
+NO_START = {"previousCutoff": "1900-01-01 00:00:00", "startDate": "1900-01-01"}  # NULL selects none
 USUAL_BATCH = 1000  # epts-etl's default, which suits work done row by row
 ROWS_PER_COMMIT = 25_000
 PARALLEL_TASKS = 4
 MERGE_LOCK = "epts merge"
+_STEP_NAMES = ("plan", "verify", "delete_source", "update_source")  # which no item's group may have
 
 
 def unresolved(name: str, known: Iterable[str]) -> EtlError:
@@ -62,6 +67,9 @@ class Pass:
         """Say whether items run side by side. Rows are only deleted in order, children first."""
         operation = self.operation
         return operation.processing_mode == "PARALLEL" and operation.action_type != "DELETE"
+
+    def outputs_of(self, item: Item) -> set[Output]:
+        return {self.operation.output_of(item, each) for each in item.destinations}
 
     def tasks_at_once(self, item: Item) -> int:
         threading = item.threading_mode or self.operation.threading_mode
@@ -103,6 +111,10 @@ class EptsJob(Job):
     @property
     def stage_schema(self) -> str:
         return substitute(self.config.sync_stage_schema, self.parameters).lower()
+
+    def local(self, moment: datetime) -> datetime:
+        """Return a moment as the source's clock shows it, which is the ``timezone`` setting."""
+        return moment.astimezone(time_zone(self.settings.timezone)).replace(tzinfo=None)
 
     def path(self, written: str) -> Path:
         """Return a path. A dynamic row may not lead to another folder, also by way of a param."""
@@ -214,7 +226,7 @@ class EptsJob(Job):
         groups: dict[str, Item] = {}
         for item in self.items:
             name = re.sub(r"[^\w-]+", "_", item.source.table_name.replace("@", ""))[:80] or "item"
-            groups[_unused(name, [*groups, "plan", "verify", "delete_source"])] = item
+            groups[_unused(name, [*groups, *_STEP_NAMES])] = item
         return groups
 
     @cached_property
@@ -233,22 +245,16 @@ class EptsJob(Job):
         return passes
 
     @cached_property
+    def _outputs(self) -> set[Output]:
+        return {o for each in self.passes for i in each.items.values() for o in each.outputs_of(i)}
+
+    @property
     def writes_database(self) -> bool:
-        return any(
-            each.operation.output_of(item, destination) == "db"
-            for each in self.passes
-            for item in each.items.values()
-            for destination in item.destinations
-        )
+        return "db" in self._outputs
 
     @property
     def writes_files(self) -> bool:
-        return any(
-            each.operation.output_of(item, destination) != "db"
-            for each in self.passes
-            for item in each.items.values()
-            for destination in item.destinations
-        )
+        return bool(self._outputs - {"db"})
 
     def rows_per_commit(self, operation: Operation) -> int:
         asked = operation.processing_batch

@@ -166,15 +166,15 @@ class Verify(PassStep):
         return conclude(context, self.of)
 
 
-class DeleteSource(PassStep):
-    """Removes from the source the rows that the destination has committed."""
+class ChangeSource(PassStep):
+    """Deletes, moves or marks the source's rows, once the destination has committed them."""
 
-    kind = "delete_source"
+    kind = "change_source"
 
     def perform(self, context: "Context") -> Result:
-        from airflow_redcap_etl.formats.epts.load.source_deletion import delete_source
+        from airflow_redcap_etl.formats.epts.load.source_changes import change_source
 
-        return delete_source(context, self.of)
+        return change_source(context, self.of)
 
 
 class Finalize(EptsStep):
@@ -295,7 +295,9 @@ def _steps_of_job(job: EptsJob, parent: EptsFinish | None = None) -> tuple[list[
             last = loaded[item] = add(Load, names[group], after, of=each, group=group, **mapping)
         last = add(Verify, f"{each.name}.verify", tuple(loads.values()) or plan, of=each)
         if each.operation.deletes_source:
-            last = add(DeleteSource, f"{each.name}.delete_source", last, of=each)
+            last = add(ChangeSource, f"{each.name}.delete_source", last, of=each)
+        elif any(item.source.track_processing_state for item in each.items.values()):
+            last = add(ChangeSource, f"{each.name}.update_source", last, of=each)
         ends[each.name] = last
     parents = {each.after for each in job.passes}
     return ending(tuple(end[0] for name, end in ends.items() if name not in parents))

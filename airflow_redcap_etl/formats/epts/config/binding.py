@@ -65,8 +65,6 @@ class EptsBinder(Binder):
     def scalar(self, hint: Any, value: Any) -> Any:
         if hint is int and not re.fullmatch("[0-9]{1,18}", self.text(value).strip()):
             raise EtlError("This must be a whole number, not below 0.")
-        if hint is not str and (reason := spellings.REFUSED.get(self.text(value))):
-            raise EtlError(f"'{value}' is not supported.", reason)
         return super().scalar(hint, self.text(value).lower() if hint == model.ValueType else value)
 
     def text(self, value: Any) -> str:

@@ -10,6 +10,7 @@ from airflow_redcap_etl.config.binder import Place
 from airflow_redcap_etl.core.errors import ConfigError, Problem
 
 Action = Literal["CREATE", "UPDATE", "DELETE"]
+AfterAction = Literal["UNDEFINED", Action, "MOVE_TO_STAGE_AREA", "MOVE_TO_STAGE_AREA_ON_SUCCESS"]
 Output = Literal["db", "csv", "json", "dump", "console"]
 KeyHandling = Literal["AS_SCHEMA_DEFINED", "IGNORE_SCHEMA_DEFINITION"]
 CountStrategy = Literal[
@@ -340,7 +341,7 @@ class ChildItem(Item, frozen=True, kw_only=True):
 class Operation(Node, frozen=True, kw_only=True):
     operation_type: Literal["ETL", "DB_EXTRACT", "DB_PREPARATION"] = "ETL"
     action_type: Action = "CREATE"
-    after_etl_action_type: Literal["UNDEFINED", "CREATE", "UPDATE", "DELETE"] = "UNDEFINED"
+    after_etl_action_type: AfterAction = "UNDEFINED"
     dst_type: Output = "db"
     processing_batch: int = 1000
     processing_mode: Literal["SERIAL", "PARALLEL"] = "SERIAL"
@@ -358,7 +359,11 @@ class Operation(Node, frozen=True, kw_only=True):
 
     @property
     def deletes_source(self) -> bool:
-        return self.after_etl_action_type == "DELETE"
+        return self.after_etl_action_type == "DELETE" or self.moves_source
+
+    @property
+    def moves_source(self) -> bool:
+        return self.after_etl_action_type.startswith("MOVE_TO_STAGE_AREA")
 
     @property
     def row_limit(self) -> int | None:

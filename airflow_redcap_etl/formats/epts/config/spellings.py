@@ -44,14 +44,8 @@ REDUNDANT: Keys = {
     model.Connection: "driveClassName driverClassName",
     model.ObjectSource: "objectLanguage",
 }
-_STAGE_AREA = (
-    "The stage area's tables are epts-etl's own. Use DELETE, which leaves rejected rows in the"
-    " source, and see _etl_history for what became of each row."
-)
-# Keys and values that are known and left out, each with why and what to do instead.
+# Keys that are known and left out, each with why and what to do instead.
 REFUSED = {
-    "MOVE_TO_STAGE_AREA": _STAGE_AREA,
-    "MOVE_TO_STAGE_AREA_ON_SUCCESS": _STAGE_AREA,
     "validators": "Here there is nothing to check. Move them to the process, an item, a srcConf, a"
     " dstConf or a mapping.",
     "useAsDataSource": "An item's destinations are mapped together, before any is written. Move"

@@ -7,6 +7,7 @@ from itertools import product
 import polars as pl
 import sqlalchemy as sa
 
+from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.databases.column_types import ExactText
 from airflow_redcap_etl.databases.rows import fetch
 from airflow_redcap_etl.databases.schema import TableName
@@ -18,7 +19,7 @@ from airflow_redcap_etl.formats.epts.load.outcomes import INSERTED, KEPT, REJECT
 from airflow_redcap_etl.formats.epts.load.rejects import RejectedRows
 from airflow_redcap_etl.formats.epts.plan import keys
 from airflow_redcap_etl.formats.epts.plan.keys import ID, OCCURRENCE, OUTCOME, TARGET
-from airflow_redcap_etl.formats.epts.plan.lookup import among
+from airflow_redcap_etl.formats.epts.plan.lookup import KEYS_AT_ONCE, sql_list
 from airflow_redcap_etl.formats.epts.plan.routes import TableRoute
 
 HISTORY = "_etl_history"
@@ -67,7 +68,8 @@ def at_slots(ids: pl.Series, slack: int = 1, column: str = "slot") -> Iterator[s
     if high - low < len(numbers) * slack:
         yield f"{column} BETWEEN {low} AND {high}"
     else:
-        yield from among(str, [column], numbers.to_frame())
+        for some in numbers.to_frame().iter_slices(KEYS_AT_ONCE):
+            yield f"{column} IN ({sql_list(some.to_series())})"
 
 
 def _pages(read: Callable[[str], pl.DataFrame], rows: str) -> Iterator[pl.DataFrame]:
@@ -83,6 +85,15 @@ def _pages(read: Callable[[str], pl.DataFrame], rows: str) -> Iterator[pl.DataFr
         below = f"AND slot < {last}"
 
 
+def in_stage_schema(job: EptsJob, db: Adapter, table: str) -> TableName:
+    return TableName(table, job.stage_schema if db.capabilities.has_schemas else "")
+
+
+def create_stage_schema(connection: sa.Connection, table: TableName) -> None:
+    if table.schema and not sa.inspect(connection).has_schema(table.schema):
+        connection.execute(sa.schema.CreateSchema(table.schema, if_not_exists=True))
+
+
 def forget_unwanted_history(transaction: Transaction, token: int) -> None:
     if transaction.db.access.fields(transaction.connection, UNWANTED):
         table = _table(UNWANTED)
@@ -93,9 +104,7 @@ class History:
     def __init__(self, context: RunContext[EptsJob], of: Pass) -> None:
         self.job, self.db, attempt = context.job, context.home.db, Attempt(context)
         self.token, self.series = attempt.token, attempt.series
-        self.name = TableName(
-            HISTORY, self.job.stage_schema if self.db.capabilities.has_schemas else ""
-        )
+        self.name = in_stage_schema(self.job, self.db, HISTORY)
         if of.operation.do_not_write_operation_history:
             self.name = UNWANTED
         self.sql_name = self.db.quote(self.name)
@@ -104,8 +113,7 @@ class History:
     def create(self, connection: sa.Connection) -> None:
         if self.db.access.fields(connection, self.name):
             return
-        if self.name.schema and not sa.inspect(connection).has_schema(self.name.schema):
-            connection.execute(sa.schema.CreateSchema(self.name.schema, if_not_exists=True))
+        create_stage_schema(connection, self.name)
         connection.execute(sa.schema.CreateTable(_table(self.name), if_not_exists=True))
 
     def _number(self, route: TableRoute) -> int:

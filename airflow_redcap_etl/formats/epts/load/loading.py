@@ -96,6 +96,14 @@ class Loader:
         if number in attempt.all(f"done {name}", bool):
             return 0
         pages = dict(enumerate(self._pages(number), start=number * PAGES_PER_RANGE))
+        if len(pages) > 1 and self.extraction.ordering[:1] not in (
+            [],
+            self.extraction.key_columns[:1],
+        ):
+            text = (
+                "queryOrderingInfo sorts each page by itself. A larger rows_per_commit sorts more."
+            )
+            log(self.context, f"{self.extraction.table.name}: {text}", "warning")
         done = attempt.all(PAGES_READ + name, int)
         left = [page for page in pages.items() if page[0] not in done]
         if self.operation.action_type == "DELETE":

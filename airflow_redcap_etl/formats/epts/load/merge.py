@@ -81,7 +81,7 @@ class Merge:
                 orphans = part.filter(pl.col(REASON).str.starts_with(keys.NO_PARENT))
                 for id, reason in orphans.select(ID, REASON).head(1).iter_rows():
                     raise _aborted(route, "defaultInconsistencyBehavior", id, reason)
-        if route.operation.deletes_source and not route.is_on_demand:
+        if route.extraction.digested and not route.is_on_demand:
             Digests(self._table(route)).record(self.history, decided)
         self.history.record(self.transaction, route, decided)
         self.parents.dependents.note_outcomes(route, decided)

@@ -17,10 +17,10 @@ def require_own_tables(context: Context, plan: Plan) -> None:
     job, missing = context.job, plan.scope.tables_to_create
     with context.home.reading() as snapshot:
         snapshot.ownership.require(name for name in written_tables(plan) if name not in missing)
-    if plan.operation.deletes_source:
-        # A context without a claim only reads, so the source gets no state tables.
+    if changed := [unit.extraction.table.name for unit in plan.changing_source]:
+        # A context without leases only reads, so the source gets no state tables.
         with RunContext(job, context.run).destination(job.address(job.source)).reading() as source:
-            source.ownership.require(u.extraction.table.name for u in plan.units if u.table_routes)
+            source.ownership.require(changed)
 
 
 def release_tables(context: Context, plan: Plan) -> None:

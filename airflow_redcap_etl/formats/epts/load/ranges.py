@@ -26,6 +26,7 @@ from airflow_redcap_etl.formats.epts.load.planning import (
     log,
     plan_of,
 )
+from airflow_redcap_etl.formats.epts.load.processing_state import create_stage_tables
 from airflow_redcap_etl.formats.epts.load.table import LiveTable
 from airflow_redcap_etl.formats.epts.load.user_sql import finalizer_sql
 from airflow_redcap_etl.formats.epts.load.validation import validate
@@ -129,6 +130,7 @@ def plan_ranges(context: Context, of: Pass) -> dict[str, int]:
         release_tables(context, plan)
         _create_tables(context, of)
         _adopt_history(context, of)
+        create_stage_tables(plan)
     if of.operation.only_prepares:
         return {}
     schedule: Schedule = {}
@@ -154,7 +156,7 @@ def _create_tables(context: Context, of: Pass) -> None:
         connection = transaction.connection
         history.create(connection)
         KEY_MAP.create(connection, checkfirst=True)
-        if of.operation.deletes_source:
+        if any(route.extraction.digested for route in plan_of(context, of).routes):
             DIGESTS.create(connection, checkfirst=True)
         for name, table in wanted.items():
             if not db.access.fields(connection, name):

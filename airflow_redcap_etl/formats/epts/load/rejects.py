@@ -13,6 +13,10 @@ def _source(route: Route) -> int:
     return route.number % 2**31
 
 
+def reject_reasons(snapshot: Snapshot, route: Route) -> dict[str, str]:
+    return snapshot.rejects.reasons(_source(route))
+
+
 class RejectedRows:
     """Keeps each route's rejects up to date, with one look-up of the earlier ones per task."""
 

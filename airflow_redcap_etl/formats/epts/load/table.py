@@ -273,8 +273,7 @@ def delete_rows(
     db: Adapter, connection: sa.Connection, table: TableSchema, keys: pl.DataFrame
 ) -> None:
     """Delete rows. Their links to one another go first, as MySQL checks keys row by row."""
-    name, columns = db.quote(table.name), [db.quote(column) for column in keys.columns]
-    conditions = list(among(db.literal, columns, keys))
+    name, conditions = db.quote(table.name), list(among(db, keys))
     for link in table.foreign_keys:
         if link.parent == table.name and (field := table.field(link.columns[0])) and field.nullable:
             own = db.quote(field.name)

@@ -6,21 +6,24 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+import msgspec
 import polars as pl
 
+from airflow_redcap_etl.core.errors import suggestion
 from airflow_redcap_etl.databases.schema import TableSchema
 from airflow_redcap_etl.formats.epts.config import model
+from airflow_redcap_etl.formats.epts.job import NO_START
 from airflow_redcap_etl.formats.epts.plan import keys
 from airflow_redcap_etl.formats.epts.plan.conditions import Condition
 from airflow_redcap_etl.formats.epts.plan.extra_sources import ExtraSources, Stage
 from airflow_redcap_etl.formats.epts.plan.joins import Aliased, Joins, Selected
 from airflow_redcap_etl.formats.epts.plan.lookup import FOUND, Lookup, among, stacked
-from airflow_redcap_etl.formats.epts.plan.scope import Scope, at
+from airflow_redcap_etl.formats.epts.plan.scope import Scope, at, column
 from airflow_redcap_etl.formats.epts.plan.sources import Column, DataSource, DataSources
 
 PAGE_BYTES = 16 << 20  # of long values. Mapping and writing them takes several times as much.
 _SHORT = 255  # a column that holds no more characters or bytes than this is not measured
-_NO_START = {"previousCutoff": "1900-01-01 00:00:00", "startDate": "1900-01-01"}
+STATE_COLUMNS = ("retry_count", "processing_status", "processing_date", "processing_error")
 
 
 class Written(NamedTuple):
@@ -39,6 +42,10 @@ class Ancestor(NamedTuple):
     destination: model.Destination
     written: Written | None  # None if it goes to a file
 
+    def without_tracked_filter(self) -> "Ancestor":
+        unfiltered = msgspec.structs.replace(self.conf, extra_condition_for_extract="")
+        return self._replace(conf=unfiltered) if self.conf.track_processing_state else self
+
 
 class Extraction:
     def __init__(
@@ -55,38 +62,38 @@ class Extraction:
             fix = "Name a column in manualMapPrimaryKeyOnField or primaryKey."
             raise conf.error("tableName", f"'{self.table.name}' has no primary key.", fix)
         self.key = keys.Key.of(self.table, self.table.primary_key)
-        self.joins = self._joins(scope)
+        self.joins = Joins(scope, conf, self.table, [(a.conf, a.table) for a in ancestors])
         self.sources = DataSources()
         self._selected = Selected(self.joins, self.sources)
         self._stages: list[Stage] = []
-        self._takes_digests = False
+        self.digested: list[str] = []  # the main table's columns that each row's digest covers
+        self.ordering: list[str] = []  # the SQL that sorts a page, before its key does
+        self.is_tracked = isinstance(conf, model.Source) and conf.track_processing_state
+        for name in STATE_COLUMNS if self.is_tracked else ():
+            column(self.table, name, conf, "trackProcessingState")
         with at(conf, "extraConditionForExtract" if conf.extra_condition_for_extract else ""):
             self.reader.fetch(
                 f"SELECT 1 FROM {self.joins.tables()} WHERE {self.joins.where('1 = 0')}"
             )
         inherited: list[DataSource] = []
-        for ancestor, aliased in reversed(
-            list(zip(ancestors, self.joins.lineage[1:], strict=True))
-        ):
+        for ancestor, aliased in zip(ancestors[::-1], self.joins.lineage[:0:-1], strict=True):
             inherited = self._add_ancestor(ancestor, aliased, inherited)
         self.sources.all += inherited
         joined = (self._selected.sources.get(t) for p in self.joins.lineage[1:2] for t in p.walk())
         self.inherited_sources = {*filter(None, joined), *inherited}  # which its own come before
         if isinstance(conf, model.Source):
-            self._check_ordering(conf.query_ordering_info)
+            if order := conf.query_ordering_info:
+                self.ordering = [self._sorted_by(order, name) for name in order.fields]
             self.extra_sources(self.sources).add_all(conf, self.table)
 
-    def _joins(self, scope: Scope) -> Joins:
-        return Joins(scope, self.conf, self.table, [(a.conf, a.table) for a in self.ancestors])
-
-    def _check_ordering(self, conf: model.Ordering | None) -> None:
-        if not conf or not conf.fields:
-            return
-        names = [name.rpartition(".")[2].lower() for name in conf.fields]
-        if conf.type != "ASC" or names != [name.lower() for name in self.key.names[: len(names)]]:
-            cause = "Rows are read in rising order of their primary key, so that a run can resume."
-            fix = "Remove it. To choose among duplicates, use observationDateFields."
-            raise conf.error("fields", cause, fix)
+    def _sorted_by(self, conf: model.Ordering, written: str) -> str:
+        owner, _, name = written.rpartition(".")
+        for aliased, source in self._selected.sources.items():
+            if (not owner or source is self.sources.named(owner)) and (own := source.column(name)):
+                own.use()
+                return self.joins.column(aliased, own.field.name) + " DESC" * (conf.type != "ASC")
+        cause = f"Neither the table nor an auxExtractTable has a column '{written}'."
+        raise conf.error("fields", cause, suggestion(name, self.sources.field_names))
 
     def extra_sources(self, sources: DataSources, keeps_rows: bool = False) -> ExtraSources:
         """Return what adds data sources to the rows that are read."""
@@ -176,8 +183,8 @@ class Extraction:
     def size_sql(self) -> str:
         """Return the SQL that adds up the lengths of long values, or "" if there can be none."""
         lengths = []
-        for sql, column in self._selected.columns().items():
-            kind, size = column.field.type.kind, column.field.type.size
+        for sql, each in self._selected.columns().items():
+            kind, size = each.field.type.kind, each.field.type.size
             if kind in ("binary", "any", "text", "other") and not (size and size <= _SHORT):
                 value = sql if kind in ("binary", "any") else self.reader.db.exact_text(sql)
                 lengths.append(f"COALESCE(SUM(LENGTH({value})), 0)")
@@ -205,9 +212,10 @@ class Extraction:
         return [ids[start:end] for start, end in pairwise(starts)]
 
     def take_digests(self) -> None:
-        """From now on, give each row a digest of all its values in the main table."""
-        self._takes_digests = True
-        self.main.used.update(self.table.names)
+        """From now on, give each row a digest of its values, less those that tracking sets."""
+        ignored = STATE_COLUMNS if self.is_tracked else ()
+        self.digested = [name for name in self.table.names if name.lower() not in ignored]
+        self.main.used.update(self.digested)
 
     def read(
         self, *where: str, filtered: bool = True, limit: str = "", joins: Joins | None = None
@@ -215,14 +223,14 @@ class Extraction:
         """Read rows in key order, with every data source's columns."""
         columns, joins = self._selected.columns(), joins or self.joins
         # A server cannot compare every type, such as JSON.
-        can_compare = all(column.field.type.kind != "other" for column in columns.values())
+        can_compare = all(each.field.type.kind != "other" for each in columns.values())
         rows = self.reader.fetch(
             f"SELECT {'DISTINCT ' if self._has_filter_tables and can_compare else ''}"
             f"{', '.join(columns)} FROM {joins.tables(filtered)}"
             f" WHERE {joins.where(*where, filtered=filtered)}"
-            f" ORDER BY {self._selected.order()}{limit}"
+            f" ORDER BY {', '.join([*self.ordering, self._selected.order()])}{limit}"
         )
-        rows.columns = [column.label for column in columns.values()]
+        rows.columns = [each.label for each in columns.values()]
         if self._has_filter_tables and not can_compare:
             rows = rows.unique(maintain_order=True)
         rows = self._identified(rows)
@@ -236,15 +244,12 @@ class Extraction:
 
     def _identified(self, rows: pl.DataFrame) -> pl.DataFrame:
         ids = self.key.text(rows.select(Column(self.main, f).label for f in self.key.fields))
-        rows = rows.with_columns(
-            ids.fill_null("").alias(keys.ID),
-            *keys.NO_REJECT,
-        )
+        rows = rows.with_columns(ids.fill_null("").alias(keys.ID), *keys.NO_REJECT)
         if self._repeating:
             joined = keys.row_texts(rows.select(self._repeating))
             rows = rows.with_columns(joined.alias(keys.JOINED))
-        if self._takes_digests:
-            own = rows.select(column.label for column in self.main.columns)
+        if self.digested:
+            own = rows.select(c.label for c in self.main.columns if c.field.name in self.digested)
             rows = rows.with_columns(keys.row_digests(own))
         if not (parent := self.joins.shared_parent):
             return rows
@@ -265,12 +270,33 @@ class Extraction:
 
     def read_again(self, ids: pl.Series) -> pl.DataFrame:
         """Return those of these rows that the item selects once its period has no start."""
-        scope = replace(self.scope, values={**self.scope.values, **_NO_START})
-        joins = self._joins(scope)
+        joins = self._joins_without_start(self.ancestors)
         return stacked([self.read(where, joins=joins) for where in self.among(ids)])
 
+    def _joins_without_start(self, ancestors: Sequence[Ancestor]) -> Joins:
+        scope = replace(self.scope, values={**self.scope.values, **NO_START})
+        return Joins(scope, self.conf, self.table, [(a.conf, a.table) for a in ancestors])
+
+    def belonging_to(self, other: "Extraction", ids: pl.Series) -> Iterator[tuple[str, str]]:
+        """Pair each of these keys with that of any row of the other's that it is or belongs to."""
+        # Tracking may already have taken an ancestor's row out of what its condition selects.
+        joins = self._joins_without_start(
+            [each.without_tracked_filter() for each in self.ancestors]
+        )
+        width = len(self.key.names)
+        for level in (each for each in joins.lineage if each.table.name == other.table.name):
+            listed = [*self.key_columns, *(joins.column(level, name) for name in other.key.names)]
+            filtered = level is not joins.main
+            for where in self.among(ids):
+                found = self.reader.fetch(
+                    f"SELECT {', '.join(listed)} FROM {joins.tables(filtered)}"
+                    f" WHERE {joins.where(where, filtered=filtered)}"
+                )
+                texts = self.key.text(found[:, :width]), other.key.text(found[:, width:])
+                yield from zip(*texts, strict=True)
+
     def among(self, ids: pl.Series) -> Iterator[str]:
-        return among(self.reader.db.literal, self.key_columns, self.key.values(ids))
+        return among(self.reader.db, self.key.values(ids), self.key_columns)
 
 
 def page_starts(sizes: Iterable[float]) -> Iterator[int]:

@@ -78,13 +78,13 @@ class KeyedQuery:
     def for_all(self, arguments: pl.DataFrame, aggregates: bool) -> str:
         """Return the query for all these keys, with the key columns added at the end."""
         columns = ", ".join(column for column, _ in self.keys)
-        lists = [f" {column} IN ({_listed(arguments[name])}) " for column, name in self.keys]
+        lists = [f" {column} IN ({sql_list(arguments[name])}) " for column, name in self.keys]
         where = "AND".join([*lists, *self.conditions])
         ending = f"GROUP BY {columns}" if aggregates else self.order
         return f"{self.select}, {columns} {self.tables}{where}\n{ending}"
 
 
-def _listed(values: pl.Series) -> str:
+def sql_list(values: pl.Series) -> str:
     """Return whole numbers or UUIDs as SQL. Neither holds anything to escape."""
     texts = values.unique().cast(pl.String)
     return str((texts if values.dtype.is_integer() else "'" + texts + "'").str.join(",").item())
@@ -205,8 +205,12 @@ def stacked(parts: list[pl.DataFrame]) -> pl.DataFrame:
     return pl.concat([part for part in parts if part.height] or parts[:1], how="vertical_relaxed")
 
 
-def among(literal: Callable[..., str], columns: list[str], values: pl.DataFrame) -> Iterator[str]:
-    """Yield conditions that together select the rows with these values. There is at least one."""
+def among(db: Adapter, values: pl.DataFrame, columns: Sequence[str] = ()) -> Iterator[str]:
+    """Yield one or more conditions that together select the rows with these values.
+
+    ``columns`` is the SQL for the columns, if they are not named as in the frame.
+    """
+    columns, literal = columns or [db.quote(name) for name in values.columns], db.literal
     if (values := values.drop_nulls()).is_empty():
         yield "1 = 0"
     elif values.width == 1:

@@ -271,6 +271,15 @@ class Plan:
         name = f"{self.of.name}.parents"
         return TableRoute(extraction, conf, self.operation, name, item, only_finds)
 
+    @property
+    def changing_source(self) -> list[Unit]:
+        """Return the units whose source rows are deleted, moved or tracked, in loading order."""
+        units = (unit for group in self.schedule().values() for unit in group if unit.table_routes)
+        deletes = self.operation.deletes_source
+        return [
+            unit for unit in units if unit.extraction.is_tracked or (deletes and not unit.parent)
+        ]
+
     def schedule(self) -> Mapping[str, list[Unit]]:
         """Return the units by group. Groups keep their order, and take on later items they need."""
         deletes = self.operation.action_type == "DELETE"

@@ -158,7 +158,7 @@ class TableRoute(Route):
         self._map()
         self._implied = self._implied_keys()
         self.winner = self._winner()
-        if operation.deletes_source and not only_finds:
+        if (operation.deletes_source or extraction.is_tracked) and not only_finds:
             extraction.take_digests()
         if operation.action_type != "CREATE" and not only_finds and not self.finding_keys:
             raise conf.error(

@@ -113,13 +113,9 @@ class MappingTable:
         """Return each value's new one, or NULL. Of several rows for one value, the last counts."""
         db, texts = self.reader.db, keys.as_text(values)
         wanted = keys.Key((self.old,)).values(texts.drop_nulls().unique())
-        conditions = among(db.literal, [db.quote(self.old.name)], wanted)
-        fetch = self.reader.fetch
-        found = stacked(
-            [fetch(f"{self._select} AND {c} ORDER BY {self._order}") for c in conditions]
-        )
-        found = found.with_columns(keys.as_text(found["old_value"])).unique(
-            "old_value", keep="last"
-        )
+        queries = (f"{self._select} AND {at} ORDER BY {self._order}" for at in among(db, wanted))
+        found = stacked([self.reader.fetch(sql) for sql in queries])
+        found = found.with_columns(keys.as_text(found["old_value"]))
+        found = found.unique("old_value", keep="last")
         asked = texts.to_frame("old_value")
         return asked.join(found, "old_value", "left", maintain_order="left")["new_value"]
