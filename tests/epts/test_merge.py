@@ -231,7 +231,7 @@ def test_verification_notices_rows_that_vanish(source, sqlite, tmp_path):
         "CREATE TRIGGER t AFTER INSERT ON visit BEGIN DELETE FROM visit WHERE uuid = 'v1'; END"
     )
     config = write(tmp_path, source, sqlite, "person", "visit")
-    assert "1 rows that were placed in 'visit' are not there" in failure(config)
+    assert "'visit' has lost 1 row that this run placed" in failure(config)
     run(
         write(
             tmp_path,

@@ -197,7 +197,7 @@ def test_sites_started_together_take_turns(postgres, new_database, tmp_path):
     with ThreadPoolExecutor(3) as pool:
         results = list(pool.map(airflow_redcap_etl.run, configs))
     assert (len(uuids(postgres)), visits(postgres)) == (5, {"v0": "p1", "v1": "p2", "v2": "p3"})
-    times = [[m.time for m in result.messages if "rows read" in m.text] for result in results]
+    times = [[m.time for m in result.messages if m.text.endswith(" read.")] for result in results]
     assert all(one[-1] < later[0] for one, later in pairwise(sorted(times)))
 
 

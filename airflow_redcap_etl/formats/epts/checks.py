@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from airflow_redcap_etl.core.errors import ConfigError, EtlError, Problem
+from airflow_redcap_etl.core.errors import EtlError, Problem
 from airflow_redcap_etl.core.urls import local_path
 from airflow_redcap_etl.files import read_text
 from airflow_redcap_etl.formats.epts.classes import find_class, is_sql_finalizer
@@ -39,21 +39,21 @@ _MAY_BE_CALLS = ("transformer", "value", "src_field", "src_value")
 _NOT_CODE = re.compile(r"'(?:[^'\\]|\\.)*'|\"[^\"]*\"|`[^`]*`|(?:--|#)[^\n]*|/\*.*?\*/|@@\w+", re.S)
 
 
-def file_problems(job: EptsJob) -> Iterator[Problem]:
+def file_problems(job: EptsJob) -> list[Problem]:
+    problems: list[Problem] = []
     for node in model.nodes(job.config):
-        for owner, name in _required(node):
-            if not getattr(owner, name):
-                yield owner.problem(key_of(name), "This is required.", "Fill it in.")
-        try:
-            yield from _node_problems(job, node)
-        except ConfigError as error:
-            yield from error.problems
+        blank = ((owner, name) for owner, name in _required(node) if not getattr(owner, name))
+        problems += (owner.missing(key_of(name)) for owner, name in blank)
+        with model.collecting(problems):
+            problems += _node_problems(job, node)
     for item in job.items:
-        try:
-            yield from _item_problems(job, item)
-        except ConfigError as error:
-            yield from error.problems
-    yield from _process_problems(job)
+        with model.collecting(problems):
+            problems += _item_problems(job, item)
+    problems += _process_problems(job)
+    for script in () if job.is_dynamic else job.startup_scripts:
+        with model.collecting(problems):
+            read_text(script)
+    return problems
 
 
 def _required(node: model.Node) -> Iterator[tuple[model.Node, str]]:
@@ -126,10 +126,8 @@ def _item_problems(job: EptsJob, item: model.Item) -> Iterator[Problem]:
             yield table.problem("joinType", cause, "Write INNER or LEFT.", is_warning=True)
     for node in model.nodes((source, item.dst_conf, item.validators)):
         if isinstance(node, model.Validator) and node.phase == "AFTER_LOAD":
-            cause = "A row cannot be checked once it is committed."
-            yield node.problem(
-                "phase", cause, "Use BEFORE_LOAD, or move it to the process's level."
-            )
+            fix = "Use BEFORE_LOAD, or move it to the process's level."
+            yield node.problem("phase", "A row cannot be checked once it is committed.", fix)
     if isinstance(item, model.ChildItem):
         item.parent_destination()
     elif source.join_fields or source.join_extra_condition:
@@ -181,19 +179,10 @@ def _unresolved(job: EptsJob, item: model.Item) -> Iterator[Problem]:
                     yield node.problem(key_of(name), str(unresolved(parameter, known)))
 
 
-def _output_folder_problems(job: EptsJob) -> Iterator[Problem]:
-    """Yield what is wrong with the root, which may be any path if no file is written there."""
-    try:
-        if job.writes_files or not job.writes_database:
-            local_path(substitute(job.config.etl_root_directory, job.parameters))
-    except EtlError as error:
-        yield job.config.problem("etlRootDirectory", str(error))
-
-
 def _process_problems(job: EptsJob) -> Iterator[Problem]:
     config = job.config
     if not job.items:
-        yield config.problem("etlItemConfiguration", "This is required.", "Fill it in.")
+        yield config.missing("etlItemConfiguration")
     if job.writes_database and not config.dst_conn_info:
         yield config.problem("dstConnInfo", "Output to a database needs this.", "Fill it in.")
     if config.dynamic_src_conf and not config.main_conn_info:
@@ -214,9 +203,8 @@ def _process_problems(job: EptsJob) -> Iterator[Problem]:
     if re.search(r"[/\\\0]|^\.\.$", job.origin):
         cause = "This names a folder, so it cannot hold a slash or be '..'."
         yield config.problem("originAppLocationCode", cause, "Change it.")
-    yield from _output_folder_problems(job)
-    for script in job.startup_scripts:
-        try:
-            read_text(script)
-        except ConfigError as error:
-            yield from error.problems
+    try:  # the root may be any path if no file is written there
+        if job.writes_files or not job.writes_database:
+            local_path(substitute(config.etl_root_directory, job.parameters))
+    except EtlError as error:
+        yield config.problem("etlRootDirectory", str(error))

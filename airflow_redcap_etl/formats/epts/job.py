@@ -3,14 +3,14 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from airflow_redcap_etl.core.connections import Address
-from airflow_redcap_etl.core.errors import EtlError, suggestion
+from airflow_redcap_etl.core.errors import ConfigError, EtlError, suggestion
 from airflow_redcap_etl.core.run import Run
 from airflow_redcap_etl.core.urls import parse_database_url
 from airflow_redcap_etl.core.values import time_zone
@@ -84,13 +84,17 @@ class EptsJob(Job):
 
     config: Config
     settings: EptsSettings
-    prefix: str = ""  # of its steps' ids, in a child process
-    row: Mapping[str, Any] | None = field(default=None, repr=False)  # of the dynamic source
+    prefix: str = ""  # begins the ids of a child process's steps
+    row: Mapping[str, Any] | None = None  # the dynamic source's row, in a copy
 
     @property
     def is_dynamic(self) -> bool:
-        """Say whether it only stands for its copies."""
+        """Say whether it loads nothing itself, but runs a copy for each row of a table."""
         return self.config.dynamic_src_conf is not None and self.row is None
+
+    @property
+    def is_incremental(self) -> bool:
+        return self.settings.incremental and not self.is_dynamic
 
     def copy_for(self, key: str, row: Mapping[str, Any]) -> "EptsJob":
         return replace(self, id=f"{self.id}[{key}]", prefix="", row=row)
@@ -143,15 +147,10 @@ class EptsJob(Job):
         return sorted(path for path in folder.iterdir() if path.is_file() and path.name[0] != ".")
 
     def address(self, connection: Connection) -> Address:
-        user, password, url, schema = (
-            substitute(text, self.parameters)
-            for text in (
-                connection.data_base_user_name,
-                connection.data_base_user_password,
-                connection.connection_uri,
-                connection.schema,
-            )
-        )
+        user = substitute(connection.data_base_user_name, self.parameters)
+        password = substitute(connection.data_base_user_password, self.parameters)
+        url = substitute(connection.connection_uri, self.parameters)
+        schema = substitute(connection.schema, self.parameters)
         try:
             address = parse_database_url(url, self.config.at.file.parent)
         except EtlError as error:
@@ -161,25 +160,22 @@ class EptsJob(Job):
         address = replace(address, user=user or address.user, password=password or address.password)
         return address.in_schema(schema) if schema else address
 
-    def _required(self, name: str) -> Connection:
-        connection: Connection | None = getattr(self.config, name)
-        if connection is None:
-            raise self.config.error(key_of(name), "This is required.", "Fill it in.")
-        return connection
-
     def connection(self, name: ConnectionName) -> Connection:
-        """Return the database that a ``connectionToUse`` names."""
-        return self._required(name.replace("ConnInfo", "_conn_info"))
+        """Return the database under this key, which must be filled in."""
+        found: Connection | None = getattr(self.config, name.replace("ConnInfo", "_conn_info"))
+        if found is None:
+            raise ConfigError(self.config.missing(name))
+        return found
 
     @property
     def source(self) -> Connection:
-        return self._required("main_conn_info" if self.is_dynamic else "src_conn_info")
+        return self.connection("mainConnInfo" if self.is_dynamic else "srcConnInfo")
 
     @property
     def destination(self) -> Connection | None:
         """Return the database that the job itself merges into, if there is one."""
         is_used = self.writes_database and not self.is_dynamic
-        return self._required("dst_conn_info") if is_used else None
+        return self.connection("dstConnInfo") if is_used else None
 
     @cached_property
     def homes(self) -> Sequence[Address]:

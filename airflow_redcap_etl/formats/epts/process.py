@@ -64,8 +64,7 @@ class EptsProcess(JobProcess[EptsJob]):
     def check_files(self) -> Iterator[Problem]:
         from airflow_redcap_etl.formats.epts.checks import file_problems
 
-        for job in self.jobs:
-            yield from file_problems(job)
+        return (problem for job in self.jobs for problem in file_problems(job))
 
     def check_services(self, run: Run) -> Iterator[Problem]:
         from airflow_redcap_etl.formats.epts.load.inspection import service_problems
@@ -107,11 +106,8 @@ def compile_process(path: Path, process_id: str, settings: EptsSettings) -> Epts
         parts += includes
         warnings += found
         prefix = f"{CHILD}." * len(chain)
-        chain.append(
-            EptsJob(
-                id=f"{process_id}.{prefix}"[:-1], config=config, settings=settings, prefix=prefix
-            )
-        )
+        id = f"{process_id}.{prefix}"[:-1]
+        chain.append(EptsJob(id=id, config=config, settings=settings, prefix=prefix))
         file = beside(file, name) if (name := config.child_config_file_path) else None
         if file and (len(chain) > MAX_CHAIN or file in [job.config.at.file for job in chain]):
             cause = f"The child processes form a circle, or a chain of over {MAX_CHAIN}."
@@ -120,11 +116,15 @@ def compile_process(path: Path, process_id: str, settings: EptsSettings) -> Epts
     for job in chain:
         if job.config.disabled or (job.config.manual_start and jobs):
             key = "disabled" if job.config.disabled else "manualStart"
-            warnings.append(job.config.problem(key, "So this process is not run.", "", True))
+            warnings.append(
+                job.config.problem(key, "This keeps the process from running.", "", True)
+            )
             break
         jobs.append(job)
     if settings.schedule and (top := chain[0].config).manual_start:
-        warnings.append(top.problem("manualStart", "So the schedule is not used.", "", True))
+        warnings.append(
+            top.problem("manualStart", "This keeps the schedule from being used.", "", True)
+        )
         settings = replace(settings, schedule=None)
     return EptsProcess(
         id=process_id,

@@ -161,9 +161,9 @@ class Verify(PassStep):
     kind = "verify"
 
     def perform(self, context: "Context") -> Result:
-        from airflow_redcap_etl.formats.epts.load.verifying import conclude
+        from airflow_redcap_etl.formats.epts.load.verifying import verify
 
-        return conclude(context, self.of)
+        return verify(context, self.of)
 
 
 class ChangeSource(PassStep):

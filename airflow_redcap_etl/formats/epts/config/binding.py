@@ -30,8 +30,9 @@ class EptsBinder(Binder):
     def bind(self, model: type[M], written: dict[str, Any], path: str = "") -> M:
         assert isinstance(written, Object)
         for key in spellings.respell(model, written):
-            place = self.place_of(written, path)
-            self.problems.append(place.problem(key, "This is given in two spellings.", "Keep one."))
+            self.problems.append(
+                self.place_of(written, path).problem(key, *spellings.TWO_SPELLINGS)
+            )
         for key in spellings.REFUSED:
             if written.get(key) in (False, "false", ""):  # it asks for nothing
                 del written[key]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from airflow_redcap_etl.config.binder import choice
-from airflow_redcap_etl.core.errors import EtlError, suggestion
+from airflow_redcap_etl.core.errors import EtlError, counted, suggestion
 
 MAX_NESTING = 40
 PACKAGE = "org.openmrs.module.epts.etl."
@@ -172,7 +172,7 @@ def _split(kind: Kind, inside: str) -> tuple[list[str], dict[str, str]]:
 def _check(name: str, call: Call) -> None:
     signature = _SIGNATURES[call.kind]
     if len(call.positional) not in signature.positional:
-        cause = f"{name} cannot take {len(call.positional)} arguments without a name."
+        cause = f"{name} cannot take {counted(len(call.positional), 'argument')} without a name."
         raise EtlError(cause, "Write the others as name:value.")
     for key, value in call.named.items():
         if key not in signature.named and not signature.takes_others:

@@ -1,6 +1,7 @@
 """A process file's keys. A field's key is its name in camel case, odd spellings and all."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 from msgspec import Struct
@@ -39,11 +40,23 @@ class Node(Struct, frozen=True, kw_only=True, eq=False):
     def problem(self, key: str, cause: str, fix: str = "", is_warning: bool = False) -> Problem:
         return self.at.problem(key, cause, fix, is_warning)
 
+    def missing(self, key: str) -> Problem:
+        return self.problem(key, "This is required.", "Fill it in.")
+
     def error(self, key: str, cause: str, fix: str = "") -> ConfigError:
         return ConfigError(self.problem(key, cause, fix))
 
     def __repr__(self) -> str:  # it may hold a password
         return f"{type(self).__name__}({self.at.path})"
+
+
+@contextmanager
+def collecting(problems: list[Problem]) -> Iterator[None]:
+    """Add the problems that the block raises to the list, so that all are reported together."""
+    try:
+        yield
+    except ConfigError as error:
+        problems += error.problems
 
 
 def nodes(value: object) -> Iterator[Node]:
@@ -125,7 +138,7 @@ class Parent(Fallback, frozen=True, kw_only=True):
 
 
 class KeyOptions(Node, frozen=True, kw_only=True):
-    """A table's options win over its item's, which win over the process's."""
+    """The options for primary keys. A table's win over its item's, and those over the file's."""
 
     manual_map_primary_key_on_field: str = ""
     auto_increment_handling_type: KeyHandling | None = None
@@ -212,7 +225,7 @@ class Ordering(Node, frozen=True, kw_only=True):
 
 
 class Source(Joinable, frozen=True, kw_only=True):
-    """A child item's source is joined to its parent's."""
+    """A srcConf. It has a join's keys, because a child item's is joined to its parent's."""
 
     extra_table_data_source: tuple[Joined, ...] = ()
     extra_query_data_source: tuple[Query, ...] = ()
@@ -238,6 +251,11 @@ class Mapping(Computed, frozen=True, kw_only=True):
     relationship_resolution_strategy: Resolution | None = None
     incomplete_mapping_behavior: OnIncomplete | None = None
     validators: tuple[Validator, ...] = ()
+
+    @property
+    def resolution(self) -> Resolution | None:
+        is_skipped = self.skip_relationship_resolution
+        return "SKIP" if is_skipped else self.relationship_resolution_strategy
 
     @property
     def is_incomplete(self) -> bool:
@@ -288,7 +306,7 @@ class Item(KeyOptions, frozen=True, kw_only=True):
     child_item_conf: tuple["ChildItem", ...] = ()
 
     def with_descendants(self) -> Iterator["Item"]:
-        """Yield it, then its children and theirs. Each takes on what it inherits."""
+        """Yield the item and then its descendants, each with the keys that it inherits."""
         yield self
         for child in self.child_item_conf:
             source = child.source
@@ -326,7 +344,7 @@ class ChildItem(Item, frozen=True, kw_only=True):
     parent: Item | None = None
 
     def parent_destination(self) -> int:
-        """Return the number of the parent's dstConf that its rows belong to."""
+        """Return the number of the parent's dstConf that this item's rows belong to."""
         assert self.parent
         name, known = self.related_parent_dst_conf_name.lower(), self.parent.destinations
         by_alias = [n for n, each in enumerate(known) if name and each.table_alias.lower() == name]

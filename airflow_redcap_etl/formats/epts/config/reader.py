@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from airflow_redcap_etl.config.json_files import Object, parse_object
 from airflow_redcap_etl.core.errors import EtlError, Problem, raise_on_errors
@@ -14,12 +14,6 @@ from airflow_redcap_etl.formats.epts.config.model import ChildItem, Config, Node
 from airflow_redcap_etl.formats.epts.config.templates import SYNTAX, Templates, beside
 
 MAX_ITEMS = 1000
-
-
-class ProcessFile(NamedTuple):
-    config: Config
-    warnings: tuple[Problem, ...]
-    includes: list[Path]  # its templates and fragments
 
 
 def _read(path: Path) -> Object:
@@ -59,8 +53,8 @@ def read_template_item(config: Config, node: Node, name: str, given: dict[str, s
 
 def read_config(
     path: Path, overridden: Mapping[str, Any], properties: Mapping[str, str]
-) -> ProcessFile:
-    """Read one process file. A blank key is no error yet, so that an unfilled file has a plan."""
+) -> tuple[Config, tuple[Problem, ...], list[Path]]:
+    """Return a file's keys, warnings and included files. A blank key is not yet an error."""
     written, binder = _read(path), EptsBinder(path, properties)
     repeated = list(spellings.respell(Config, written))  # so that overrides use today's keys
     changes = list(overrides.flattened(overridden))
@@ -73,9 +67,7 @@ def read_config(
     templates.expand(written)  # in what the overrides have added
     config = binder.bind(Config, written)
     problems = binder.problems
-    problems += [
-        config.problem(k, "This is given in two spellings.", "Keep one.") for k in repeated
-    ]
+    problems += (config.problem(key, *spellings.TWO_SPELLINGS) for key in repeated)
     if len(config.etl_item_configuration) > MAX_ITEMS:
         cause = f"There are over {MAX_ITEMS} items."
         problems.append(config.problem("etlItemConfiguration", cause, "Split the process."))
@@ -86,4 +78,4 @@ def read_config(
         cause = f"These keys have no effect here: {', '.join(unused)}."
         problems.append(Problem(cause, "", path, next(iter(unused.values())), "", True))
     warnings = raise_on_errors(sorted(problems, key=lambda problem: problem.line or 0))
-    return ProcessFile(config, warnings, sorted(templates.files))
+    return config, warnings, sorted(templates.files)

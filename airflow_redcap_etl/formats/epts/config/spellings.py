@@ -58,6 +58,7 @@ REFUSED = {
     "ignorableStartupScripts": "List the scripts that are to run in startupScripts instead.",
     "mustRestartInTheEnd": "A run always ends. Give the process a schedule and reRunable instead.",
 }
+TWO_SPELLINGS = "This is given in two spellings.", "Keep one."
 _CONNECTIONS = {"SRC": "srcConnInfo", "DST": "dstConnInfo", "MAIN": "mainConnInfo"}
 _APPLICATIONS = {"main": "srcConnInfo", "destination": "dstConnInfo"}
 
@@ -87,9 +88,7 @@ def respell(kind: type[Any], written: Object) -> Iterator[str]:
     elif kind is model.Operation and isinstance(mode := written.get("processingMode"), str):
         older = {"sequencial": "SERIAL", "parallel": "PARALLEL"}
         written["processingMode"] = older.get(mode, mode)
-    elif kind is model.Destination and isinstance(
-        names := written.get("prefferredDataSource"), str
-    ):
+    elif isinstance(names := written.get("prefferredDataSource"), str):
         written["prefferredDataSource"] = names.replace(",", " ").split()
     elif isinstance(name := written.get("connectionToUse"), str):
         written["connectionToUse"] = _CONNECTIONS.get(name.upper(), name)

@@ -118,10 +118,8 @@ class Templates:
     def _include(self, written: Object, include: Any) -> None:
         if not (isinstance(include, dict) and include.get("target") and include.get("srcPath")):
             raise EtlError("A fragment needs a target and a srcPath.", "Give both.")
-        target, pattern = (
-            str(include["target"]),
-            resolved(str(include["srcPath"]), self._properties),
-        )
+        target = str(include["target"])
+        pattern = resolved(str(include["srcPath"]), self._properties)
         path = self._path(self._folder) / pattern
         files = [path]
         if "*" in path.name or path.is_dir():

@@ -1,4 +1,4 @@
-"""One time through the whole process. It outlives a failed run, so that the next carries on."""
+"""An attempt is one pass through a process. It outlives a failed run, so the next carries on."""
 
 import secrets
 from collections.abc import Callable
@@ -13,13 +13,14 @@ from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.core.run import Window
 from airflow_redcap_etl.engine.context import RunContext
 from airflow_redcap_etl.engine.transaction import Transaction
-from airflow_redcap_etl.formats.epts.job import EptsJob
+from airflow_redcap_etl.formats.epts.job import EptsJob, Pass
 from airflow_redcap_etl.formats.epts.load.incremental import note_full_run
+from airflow_redcap_etl.formats.epts.load.outcomes import Outcomes
 
 T = TypeVar("T")
 # The names of checkpoints. They are stored, so they keep their spelling.
 _ATTEMPT = "attempt"
-PAGES_READ = "read "
+PAGES_READ, RANGE_DONE, VERIFIED = "read ", "done ", "tally "
 
 
 class _Beginning(msgspec.Struct, frozen=True):
@@ -44,7 +45,7 @@ class Attempt:
 
     @cached_property
     def token(self) -> int:
-        """Return the number that marks its entries in the history, and its rows in files."""
+        """Return the number that marks the attempt's history entries, and its rows in files."""
         if self._context.is_dry:
             return 0
         if not (found := self.all(_ATTEMPT, _Beginning)):
@@ -86,6 +87,9 @@ class Attempt:
         """Return the checkpoints of this name by their numbers."""
         with self._home.reading() as snapshot:
             return snapshot.lasting_checkpoints(self.series).all(name, kind)
+
+    def has_verified(self, of: Pass) -> bool:
+        return bool(self.all(VERIFIED + of.name, Outcomes))
 
     def commit_once(
         self, name: str, kind: type[T], work: Callable[[Transaction], T], number: int = 0

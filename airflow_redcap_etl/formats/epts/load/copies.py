@@ -1,19 +1,19 @@
-"""A process with a dynamic source, which runs once for each of its rows."""
+"""Runs a copy of a process for each row of its dynamic source."""
 
 from collections.abc import Callable
 
-from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.errors import EtlError, counted
 from airflow_redcap_etl.core.run import Result
 from airflow_redcap_etl.formats.epts.job import EptsJob
 from airflow_redcap_etl.formats.epts.load import outcomes
 from airflow_redcap_etl.formats.epts.load.planning import Context, log, scope_of
-from airflow_redcap_etl.formats.epts.plan.planner import Rows, dynamic_rows
+from airflow_redcap_etl.formats.epts.plan.planner import DynamicRows, dynamic_rows
 
 _SCOPES = "scope of copy"
 RunJob = Callable[[EptsJob], dict[str, Result]]  # gives its steps' results
 
 
-def _rows(context: Context, key: str | None = None) -> Rows:
+def _rows(context: Context, key: str | None = None) -> DynamicRows:
     assert context.job.config.dynamic_src_conf
     return dynamic_rows(scope_of(context), context.job.config.dynamic_src_conf, key)
 
@@ -23,13 +23,13 @@ def copies_of(context: Context) -> list[EptsJob]:
 
 
 def _keys(context: Context) -> list[str]:
-    """Return the rows' keys, fixed once as a finalizer may change them. Rows hold passwords."""
+    """Return the rows' keys, which are stored once. The rows are not, as they hold passwords."""
     return context.once("copies", list[str], lambda: list(_rows(context)))
 
 
 def list_copies(context: Context) -> int:
     count = len(_keys(context))
-    log(context, f"The dynamic source has {count} rows.")
+    log(context, f"The dynamic source has {counted(count, 'row')}.")
     return count
 
 

@@ -1,11 +1,11 @@
-"""Digests of the source rows as they were loaded. A row is deleted only while it still has it."""
+"""Keeps a digest of each source row as it was loaded, so that an edited row is not deleted."""
 
 import polars as pl
 import sqlalchemy as sa
 
-from airflow_redcap_etl.formats.epts.load.history import DENSE, History, at_slots, slots
+from airflow_redcap_etl.formats.epts.load.history import DENSE, History, at_slots, delete_at, slots
 from airflow_redcap_etl.formats.epts.load.outcomes import KEPT, WRITTEN
-from airflow_redcap_etl.formats.epts.load.table import LiveTable
+from airflow_redcap_etl.formats.epts.load.table import DestinationTable
 from airflow_redcap_etl.formats.epts.plan.keys import DIGEST, ID, OUTCOME, SKIPPED, TARGET
 
 DIGESTS = sa.Table(
@@ -19,7 +19,7 @@ _ENTRY = pl.Schema({"slot": pl.Int64, DIGEST: pl.Int64})
 
 
 class Digests:
-    def __init__(self, table: LiveTable) -> None:
+    def __init__(self, table: DestinationTable) -> None:
         self.table, self.route, self.number = table, table.route, table.route.numbers[0]
         self._mine = f"{table.db.quote(DIGESTS.name)} WHERE route = {self.number}"
 
@@ -31,8 +31,7 @@ class Digests:
         return pl.DataFrame({ID: ids, "slot": slots(ids)}).join(stored, "slot").select(ID, DIGEST)
 
     def forget(self, ids: pl.Series) -> None:
-        for at in at_slots(ids):
-            self.table.db.execute(self.table.connection, f"DELETE FROM {self._mine} AND {at}")
+        delete_at(self.table.db, self.table.connection, self._mine, ids)
 
     def record(self, history: History, decided: list[pl.DataFrame]) -> None:
         """Store the digests of the rows whose values the destination has taken or ruled out."""

@@ -8,7 +8,7 @@ import polars as pl
 
 from airflow_redcap_etl.formats.epts.load.key_map import KeyMap
 from airflow_redcap_etl.formats.epts.load.outcomes import INSERTED, KEPT, REJECTED, UPDATED
-from airflow_redcap_etl.formats.epts.load.table import LiveTable
+from airflow_redcap_etl.formats.epts.load.table import DestinationTable
 from airflow_redcap_etl.formats.epts.plan import keys
 from airflow_redcap_etl.formats.epts.plan.keys import OUTCOME, TARGET
 from airflow_redcap_etl.formats.epts.plan.routes import Winner
@@ -16,8 +16,8 @@ from airflow_redcap_etl.formats.epts.plan.routes import Winner
 CLASH = "a unique key belongs to another row"
 
 
-def next_wave(table: LiveTable, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Return the rows that can be decided together, with their outcome, and all the others."""
+def next_wave(table: DestinationTable, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return the rows that can be decided together, with their outcomes, and those that wait."""
     route, winner = table.route, table.route.winner
     rows = rows.with_columns(keys.NO_TEXT.alias(TARGET), pl.lit(INSERTED).alias(OUTCOME))
     compared, mapped = KeyMap(table).with_keys(rows)
@@ -32,7 +32,7 @@ def next_wave(table: LiveTable, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.Da
         # An overwrite may change the other keys, and so whom a later row duplicates.
         changes_keys = bool(winner) and len(every_key) > 1
         has_effect = is_new | changes_keys
-        groups = [stage.twins(key) for key in every_key] if has_effect.any() else []
+        groups = [stage.duplicate_groups(key) for key in every_key] if has_effect.any() else []
     waits = reduce(or_, (_follows(g, has_effect) for g in groups), is_new & False)
     if changes_keys:
         waits |= _share_a_target(list(targets.values()))

@@ -23,7 +23,7 @@ from airflow_redcap_etl.formats.epts.plan.lookup import KEYS_AT_ONCE, sql_list
 from airflow_redcap_etl.formats.epts.plan.routes import TableRoute
 
 HISTORY = "_etl_history"
-UNWANTED = TableName("_etl_placed")  # the same, kept only until the process has finished
+TEMPORARY_HISTORY = TableName("_etl_placed")  # kept only until the process has finished
 ENTRY = pl.Schema({ID: pl.String, OCCURRENCE: pl.Int64, TARGET: pl.String, OUTCOME: pl.String})
 _ENTRY_SQL = "source_key, occurrence, destination_key, outcome"
 ENTRIES_AT_ONCE = 25_000
@@ -72,6 +72,14 @@ def at_slots(ids: pl.Series, slack: int = 1, column: str = "slot") -> Iterator[s
             yield f"{column} IN ({sql_list(some.to_series())})"
 
 
+def delete_at(
+    db: Adapter, connection: sa.Connection, rows: str, ids: pl.Series, column: str = "slot"
+) -> None:
+    """Delete these keys' entries. ``rows`` is the SQL for a table and a condition on it."""
+    for at in at_slots(ids, column=column):
+        db.execute(connection, f"DELETE FROM {rows} AND {at}")
+
+
 def _pages(read: Callable[[str], pl.DataFrame], rows: str) -> Iterator[pl.DataFrame]:
     """Yield the entries by falling slot, with all those of one source row in the same page."""
     below = ""
@@ -94,9 +102,9 @@ def create_stage_schema(connection: sa.Connection, table: TableName) -> None:
         connection.execute(sa.schema.CreateSchema(table.schema, if_not_exists=True))
 
 
-def forget_unwanted_history(transaction: Transaction, token: int) -> None:
-    if transaction.db.access.fields(transaction.connection, UNWANTED):
-        table = _table(UNWANTED)
+def forget_temporary_history(transaction: Transaction, token: int) -> None:
+    if transaction.db.access.fields(transaction.connection, TEMPORARY_HISTORY):
+        table = _table(TEMPORARY_HISTORY)
         transaction.connection.execute(table.delete().where(table.c.attempt == token))
 
 
@@ -106,7 +114,7 @@ class History:
         self.token, self.series = attempt.token, attempt.series
         self.name = in_stage_schema(self.job, self.db, HISTORY)
         if of.operation.do_not_write_operation_history:
-            self.name = UNWANTED
+            self.name = TEMPORARY_HISTORY
         self.sql_name = self.db.quote(self.name)
         self.rejects = RejectedRows()
 
@@ -135,22 +143,16 @@ class History:
         self, connection: sa.Connection, route: TableRoute, ids: pl.Series
     ) -> pl.Series:
         """Return which of these rows an earlier attempt has placed."""
-        rows = f"{self.sql_name} WHERE route = {self._number(route)} AND attempt <> {self.token}"
-        found = (
-            self._read(connection, f"{rows} {IS_PLACED} AND {at}") for at in at_slots(ids, DENSE)
-        )
-        return ids.is_in(pl.concat([ENTRY.to_frame(), *found])[ID].implode())
+        found = self._read_at(connection, f"{self._earlier(route)} {IS_PLACED}", ids)
+        return ids.is_in(found[ID].implode())
 
     def targets(self, route: TableRoute, ids: pl.Series) -> pl.Series:
         """Return the key that each of these rows was last given in the destination, or NULL."""
         numbers = dict.fromkeys(self._stored_number(route.number, s) for s in (self.series, ""))
         with self.db.reading() as connection:
-            found = [
-                self._read(connection, f"{self.sql_name} WHERE route = {n} {IS_PLACED} AND {at}")
-                for n in numbers
-                for at in at_slots(ids.drop_nulls(), DENSE)
-            ]
-        entries = pl.concat([ENTRY.to_frame(), *found]).unique(ID, keep="first")
+            series = (f"{self.sql_name} WHERE route = {n} {IS_PLACED}" for n in numbers)
+            found = [self._read_at(connection, rows, ids.drop_nulls()) for rows in series]
+        entries = pl.concat(found).unique(ID, keep="first")
         return ids.to_frame(ID).join(entries, ID, "left", maintain_order="left")[TARGET]
 
     def pages(self, route: TableRoute, condition: str) -> Iterator[pl.DataFrame]:
@@ -166,35 +168,34 @@ class History:
         """Return the SQL for this attempt's entries."""
         return f"{self.sql_name} WHERE route = {self._number(route)} AND attempt = {self.token}"
 
+    def _earlier(self, route: TableRoute) -> str:
+        return f"{self.sql_name} WHERE route = {self._number(route)} AND attempt <> {self.token}"
+
     def _read(self, connection: sa.Connection, rows: str) -> pl.DataFrame:
         found = fetch(self.db, connection, f"SELECT {_ENTRY_SQL} FROM {rows}")
         found.columns = list(ENTRY)
         return found.cast(ENTRY)
 
-    def of(
-        self, connection: sa.Connection, route: TableRoute, ids: pl.Series, also: str = ""
-    ) -> pl.DataFrame:
-        rows = self.current(route)
-        parts = [self._read(connection, f"{rows} AND {at}{also}") for at in at_slots(ids, DENSE)]
+    def _read_at(self, connection: sa.Connection, rows: str, ids: pl.Series) -> pl.DataFrame:
+        parts = [self._read(connection, f"{rows} AND {at}") for at in at_slots(ids, DENSE)]
         return pl.concat([ENTRY.to_frame(), *parts]).filter(pl.col(ID).is_in(ids.implode()))
+
+    def of(self, connection: sa.Connection, route: TableRoute, ids: pl.Series) -> pl.DataFrame:
+        """Return this attempt's entries for these keys."""
+        return self._read_at(connection, self.current(route), ids)
 
     def unrecorded(
         self, connection: sa.Connection, route: TableRoute, rows: pl.DataFrame
     ) -> pl.DataFrame:
         """Leave out the rows that were fetched as parents, which now count as the item's own."""
-        early = self.of(connection, route, rows[ID], " AND occurrence = 0")[ID]
+        early = self._read_at(connection, f"{self.current(route)} AND occurrence = 0", rows[ID])[ID]
         is_recorded = pl.col(ID).is_in(early.implode()) & (pl.col(OCCURRENCE) <= 1)
         claimed = rows.filter(is_recorded, pl.col(OCCURRENCE) == 1)[ID]
-        self._drop_earlier(connection, route, claimed)
+        delete_at(self.db, connection, self._earlier(route), claimed)
         for at in at_slots(claimed):
             where = f"route = {self._number(route)} AND occurrence = 0 AND {at}"
             self.db.execute(connection, f"UPDATE {self.sql_name} SET occurrence = 1 WHERE {where}")
         return rows.filter(~is_recorded)
-
-    def _drop_earlier(self, connection: sa.Connection, route: TableRoute, ids: pl.Series) -> None:
-        earlier = f"route = {self._number(route)} AND attempt <> {self.token}"
-        for at in at_slots(ids):
-            self.db.execute(connection, f"DELETE FROM {self.sql_name} WHERE {earlier} AND {at}")
 
     def record(
         self, transaction: Transaction, route: TableRoute, parts: list[pl.DataFrame]
@@ -204,7 +205,7 @@ class History:
         rows = pl.concat([part.select(columns) for part in parts], how="vertical_relaxed")
         if rows.is_empty():
             return
-        self._drop_earlier(connection, route, rows[ID])
+        delete_at(self.db, connection, self._earlier(route), rows[ID])
         entries = rows.select(
             route=pl.lit(self._number(route), pl.Int64),
             slot=slots(rows[ID]),
@@ -218,8 +219,5 @@ class History:
             outcome=OUTCOME,
         )
         self.db.access.write(connection, self.name, entries.sort("slot"))  # the cheapest order
-        self.rejects.record(
-            transaction,
-            route,
-            rows.with_columns(pl.when(pl.col(OUTCOME) == REJECTED).then(keys.REASON)),
-        )
+        reason = pl.when(pl.col(OUTCOME) == REJECTED).then(keys.REASON)
+        self.rejects.record(transaction, route, rows.with_columns(reason))

@@ -1,9 +1,8 @@
 """Decides whether a run reads everything, or only the rows of a period."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, timedelta
 
 from airflow_redcap_etl.core.run import Window
-from airflow_redcap_etl.core.values import time_zone
 from airflow_redcap_etl.engine.context import RunContext
 from airflow_redcap_etl.engine.transaction import Transaction
 from airflow_redcap_etl.formats.epts.config import model
@@ -66,17 +65,13 @@ def note_full_run(job: EptsJob, transaction: Transaction) -> None:
 
 def period_of(context: RunContext[EptsJob], window: Window) -> Period | None:
     """Return the period whose rows the run reads, or None if it reads them all."""
-    settings, options = context.job.settings, context.options
-    zone = time_zone(settings.timezone)
-
-    def local(moment: datetime | None) -> datetime | None:
-        return moment and moment.astimezone(zone).replace(tzinfo=None)
-
+    job, options, settings = context.job, context.options, context.job.settings
     if options.is_backfill:
-        return Period(local(options.start), local(options.end), is_backfill=True)
+        start, end = (at and job.local(at) for at in (options.start, options.end))
+        return Period(start, end, is_backfill=True)
     if not (settings.incremental and (cutoff := window.previous_cutoff)):
         return None
     # A column with a time zone is compared in UTC, so the earlier of the two readings is taken.
-    start = min(cutoff.astimezone(each).replace(tzinfo=None) for each in (zone, UTC))
+    start = min(job.local(cutoff), cutoff.astimezone(UTC).replace(tzinfo=None))
     overlap = OVERLAP_WITHOUT_ZONE if settings.timezone == "UTC" else OVERLAP
     return Period((start - overlap).replace(microsecond=0), None, is_backfill=False)

@@ -1,4 +1,4 @@
-"""Finds what is wrong with a process when ``check`` holds it against its databases."""
+"""Finds the problems that ``check`` can see only by looking at the databases."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,10 +10,9 @@ from airflow_redcap_etl.formats.epts.checks import file_problems
 from airflow_redcap_etl.formats.epts.job import EptsJob
 from airflow_redcap_etl.formats.epts.load.copies import copies_of
 from airflow_redcap_etl.formats.epts.load.ownership import require_own_tables
-from airflow_redcap_etl.formats.epts.load.planning import awaits_database, scope_of
+from airflow_redcap_etl.formats.epts.load.planning import awaits_database, new_plan
 from airflow_redcap_etl.formats.epts.load.user_sql import finalizer_sql
 from airflow_redcap_etl.formats.epts.load.validation import validators_of
-from airflow_redcap_etl.formats.epts.plan.planner import Plan
 
 _NEEDED_TO_CONNECT = ("ConnInfo", "connectionURI", "tableName", "srcConf", "etlRootDirectory")
 
@@ -43,7 +42,7 @@ def _problems(job: EptsJob, run: Run) -> Iterator[Problem]:
                 yield job.config.problem("dstConnInfo", cause, is_warning=True)
             else:
                 for each in job.passes:
-                    plan = Plan(scope_of(context), each)
+                    plan = new_plan(context, each)
                     yield from plan.problems
                     require_own_tables(context, plan)
                 finalizer_sql(context)

@@ -9,13 +9,12 @@ from collections.abc import Sequence
 import polars as pl
 import sqlalchemy as sa
 
-from airflow_redcap_etl.formats.epts.load.history import DENSE, History, at_slots, slots
+from airflow_redcap_etl.formats.epts.load.history import DENSE, History, at_slots, delete_at, slots
 from airflow_redcap_etl.formats.epts.load.outcomes import INSERTED, REJECTED
-from airflow_redcap_etl.formats.epts.load.table import LiveTable
+from airflow_redcap_etl.formats.epts.load.table import DestinationTable
 from airflow_redcap_etl.formats.epts.plan.keys import (
     ID,
     JOINED,
-    NO_TEXT,
     OCCURRENCE,
     OUTCOME,
     TARGET,
@@ -42,15 +41,12 @@ _IDENTITY = ["slot", "variant"]
 
 
 class KeyMap:
-    def __init__(self, table: LiveTable) -> None:
+    def __init__(self, table: DestinationTable) -> None:
         self.table, self.route, self.db = table, table.route, table.db
         self.number, self.destination = self.route.numbers[0], digest(str(table.table.name).lower())
         self._name = self.db.quote(KEY_MAP.name)
         self._mine = f"{self._name} WHERE route = {self.number}"
         self._of_table = f"{self._name} WHERE destination = {self.destination}"
-
-    def _execute(self, sql: str) -> None:
-        self.db.execute(self.table.connection, sql)
 
     def _read(self, rows: str, conditions: Sequence[str]) -> pl.DataFrame:
         select = f"SELECT {', '.join(_ENTRY)} FROM {rows}"
@@ -85,7 +81,7 @@ class KeyMap:
         return pl.DataFrame([own[n].fill_null(adopted[n]) for n in ("destination_key", FOUND)])
 
     def with_keys(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, list[Columns]]:
-        """Give the rows the primary keys that they were given before, and name that key if any."""
+        """Return the rows with the primary keys that they got before, and the key if any did."""
         if not (self.route.needs_key_map and self.route.generates_key):
             return rows, []
         given, key = self._entries_of(rows)["destination_key"], self.route.key.names
@@ -94,7 +90,7 @@ class KeyMap:
         return rows.with_columns(given.alias(key[0])), [key]
 
     def are_there_without_key(self, rows: pl.DataFrame) -> pl.Series:
-        """Return which rows were loaded into a table without keys, and are still there as such."""
+        """Return which rows were loaded into a table without keys, and are there unchanged."""
         found = pl.repeat(False, rows.height, eager=True)
         if not self.route.needs_key_map or self.route.generates_key:
             return found
@@ -108,8 +104,7 @@ class KeyMap:
         for rows in decided:
             if has_keys:  # a key may be given out again after its row is deleted
                 new = rows.filter(pl.col(OUTCOME) == INSERTED)[TARGET]
-                for at in at_slots(new, column="destination_key"):
-                    self._execute(f"DELETE FROM {self._of_table} AND {at}")
+                delete_at(self.db, self.table.connection, self._of_table, new, "destination_key")
             if not self.route.needs_key_map:
                 continue
             lacks = (pl.any_horizontal(pl.col(*key).is_null()) for key in self.route.reliable_keys)
@@ -117,10 +112,8 @@ class KeyMap:
                 self._store(rows)
 
     def _numbers(self, rows: pl.DataFrame) -> pl.Series:
-        texts = rows.with_columns(
-            pl.col(TARGET) if self.route.generates_key else NO_TEXT.alias(TARGET)
-        )
-        return texts[TARGET].cast(pl.Int64).alias("destination_key")
+        texts = rows[TARGET] if self.route.generates_key else rows[ID].clear(rows.height)
+        return texts.cast(pl.Int64).alias("destination_key")
 
     def _store(self, rows: pl.DataFrame) -> None:
         new = self._identities(rows).with_columns(self._numbers(rows))
@@ -132,8 +125,7 @@ class KeyMap:
         self._write(pl.concat([others, new.select(*_ENTRY).unique(_IDENTITY)]), self.number)
 
     def forget(self, ids: pl.Series) -> None:
-        for at in at_slots(ids):
-            self._execute(f"DELETE FROM {self._mine} AND {at}")
+        delete_at(self.db, self.table.connection, self._mine, ids)
 
     def _still_there(self, entries: pl.DataFrame, also: Sequence[str] = ()) -> pl.DataFrame:
         key = self.route.key
@@ -178,9 +170,8 @@ class KeyMap:
         is_copied = feed and feed.column and (feed.column.field.name,) == source.key.names
         if not (route.is_extract and is_copied and self._is_first_time("keys kept")):
             return
-        for moved in history.placed(
-            self.table.connection, route, [""], "AND source_key <> destination_key"
-        ):
+        renumbered = "AND source_key <> destination_key"
+        for moved in history.placed(self.table.connection, route, [""], renumbered):
             if self._still_there(moved).height:
                 raise route.conf.error(
                     "tableName",

@@ -1,38 +1,32 @@
-"""The load step: a range, page by page. A page's rows, history and checkpoint commit together."""
+"""Loads a range page by page. A page's rows, history and checkpoint commit together."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain
+from typing import Literal
 
 import polars as pl
 
 from airflow_redcap_etl.core.background import one_ahead
-from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.errors import EtlError, counted
 from airflow_redcap_etl.core.run import Result
 from airflow_redcap_etl.engine.transaction import Transaction
 from airflow_redcap_etl.formats.epts.job import Pass
-from airflow_redcap_etl.formats.epts.load.attempt import PAGES_READ, Attempt
+from airflow_redcap_etl.formats.epts.load.attempt import PAGES_READ, RANGE_DONE, Attempt
 from airflow_redcap_etl.formats.epts.load.history import History, slots
 from airflow_redcap_etl.formats.epts.load.merge import Merge
 from airflow_redcap_etl.formats.epts.load.output import write_part
-from airflow_redcap_etl.formats.epts.load.ownership import (
-    written_tables,
-)
-from airflow_redcap_etl.formats.epts.load.planning import (
-    Context,
-    log,
-    plan_of,
-)
+from airflow_redcap_etl.formats.epts.load.ownership import written_tables
+from airflow_redcap_etl.formats.epts.load.planning import Context, log, plan_of
 from airflow_redcap_etl.formats.epts.load.ranges import (
     Schedule,
     Span,
-    is_concluded,
     last_key,
     pages_of,
     ranges_of,
 )
-from airflow_redcap_etl.formats.epts.load.redo import Redo, Unplaceable
+from airflow_redcap_etl.formats.epts.load.redo import KnownRejects, Redo
 from airflow_redcap_etl.formats.epts.load.rejects import RejectedRows
 from airflow_redcap_etl.formats.epts.plan.keys import ID, digest
 from airflow_redcap_etl.formats.epts.plan.routes import FileRoute, TableRoute, Unit
@@ -43,8 +37,8 @@ Page = tuple[int, int, list[pl.DataFrame]]  # its number, its height, and the ro
 
 def load_batch(context: Context, of: Pass, group: str) -> Result:
     if context.is_dry:
-        return _try_out(context, of, group)
-    if is_concluded(context, of):
+        return _dry_run(context, of, group)
+    if Attempt(context).has_verified(of):
         return {}
     if (schedule := context.home.checkpoint(f"schedule {of.name}", Schedule)) is None:
         raise EtlError("The operation has not been planned.", "Clear its plan task.")
@@ -63,17 +57,15 @@ def _mapped(unit: Unit, number: int, span: Span) -> Page:
     return number, rows.height, [route.mapping.apply(rows) for route in unit.routes]
 
 
-def _try_out(context: Context, of: Pass, group: str) -> Result:
+def _dry_run(context: Context, of: Pass, group: str) -> Result:
     read = 0
     for unit in plan_of(context, of).units:
         if unit.group == group:
             spans = pages_of(unit.extraction, Span(), context.job.rows_per_commit(of.operation))
             count = sum(_mapped(unit, 0, span)[1] for span in spans)
             names = ", ".join(str(route.name) for route in unit.routes)
-            log(
-                context,
-                f"{unit.extraction.table.name}: {count:,} rows read and mapped for {names}.",
-            )
+            text = f"{counted(count, 'row')} read and mapped for {names}."
+            log(context, f"{unit.extraction.table.name}: {text}")
             context.home.count_dry({str(route.name): count for route in unit.routes})
             read += count
     return {"read": read}
@@ -87,13 +79,13 @@ class Loader:
         self.token = self.attempt.token
         self.history = History(context, of) if unit.table_routes else None
         self.rejects = RejectedRows()
-        self.unplaceable = Unplaceable()
+        self.known_rejects = KnownRejects()
         self.tables = written_tables(plan_of(context, of))
 
     def load_range(self, number: int) -> int:
         """Load a range's remaining pages, and return the number of rows read."""
         name, attempt = self.unit.name, self.attempt
-        if number in attempt.all(f"done {name}", bool):
+        if number in attempt.all(RANGE_DONE + name, bool):
             return 0
         pages = dict(enumerate(self._pages(number), start=number * PAGES_PER_RANGE))
         if len(pages) > 1 and self.extraction.ordering[:1] not in (
@@ -103,7 +95,7 @@ class Loader:
             text = (
                 "queryOrderingInfo sorts each page by itself. A larger rows_per_commit sorts more."
             )
-            log(self.context, f"{self.extraction.table.name}: {text}", "warning")
+            self._log(text, "warning")
         done = attempt.all(PAGES_READ + name, int)
         left = [page for page in pages.items() if page[0] not in done]
         if self.operation.action_type == "DELETE":
@@ -119,12 +111,15 @@ class Loader:
             self._commit(*page)
             processed += page[1]
             self.context.run.progress(count, len(left))
-        attempt.once(f"done {name}", bool, lambda: True, number)
-        log(self.context, f"{self.extraction.table.name}: {processed:,} of {total:,} rows read.")
+        attempt.once(RANGE_DONE + name, bool, lambda: True, number)
+        self._log(f"{processed:,} of {counted(total, 'row')} read.")
         return processed - before
 
+    def _log(self, text: str, level: Literal["info", "warning"] = "info") -> None:
+        log(self.context, f"{self.extraction.table.name}: {text}", level)
+
     def _pages(self, number: int) -> list[Span]:
-        """Return its pages. The last key is fixed at first, as an item may add to its source."""
+        """Return a range's pages. The last key is fixed once, as an item may add to its source."""
         name, attempt = self.unit.name, self.attempt
         span = ranges_of(self.context, self.of, self.unit)[number]
         last = attempt.once(f"last {name}", list[str | None], lambda: [last_key(self.extraction)])
@@ -165,6 +160,8 @@ class Loader:
     def _commit_once(
         self, name: str, number: int, height: int, write: Callable[[Transaction], None]
     ) -> None:
+        """Commit a page with its height, trying it again for as long as it finds new rejects."""
+
         def work(transaction: Transaction) -> int:
             write(transaction)
             return height
@@ -195,7 +192,7 @@ class Loader:
     def _merge(self, route: TableRoute, rows: pl.DataFrame, transaction: Transaction) -> None:
         assert self.history
         transaction.ownership.require(self.tables)
-        Merge(transaction, self.history, self.unplaceable).load(route, rows)
+        Merge(transaction, self.history, self.known_rejects).load(route, rows)
 
 
 def retry_rejects(context: Context, of: Pass) -> None:

@@ -25,8 +25,8 @@ from airflow_redcap_etl.formats.epts.load.parents import (
     reference,
     with_references,
 )
-from airflow_redcap_etl.formats.epts.load.redo import Redo, RowsRefused, Unplaceable
-from airflow_redcap_etl.formats.epts.load.table import IS_IDENTIFIED, LiveTable
+from airflow_redcap_etl.formats.epts.load.redo import KnownRejects, Redo, RowsRefused
+from airflow_redcap_etl.formats.epts.load.table import IS_IDENTIFIED, DestinationTable
 from airflow_redcap_etl.formats.epts.plan import keys
 from airflow_redcap_etl.formats.epts.plan.keys import ID, NO_TEXT, OUTCOME, REASON, TARGET
 from airflow_redcap_etl.formats.epts.plan.relations import same_table
@@ -40,15 +40,15 @@ _IS_REJECTED = pl.col(REASON).is_not_null()
 
 class Merge:
     def __init__(
-        self, transaction: Transaction, history: History, unplaceable: Unplaceable
+        self, transaction: Transaction, history: History, known_rejects: KnownRejects
     ) -> None:
         self.transaction, self.connection = transaction, transaction.connection
-        self.history, self.parents = history, Parents(transaction, history, unplaceable)
+        self.history, self.parents = history, Parents(transaction, history, known_rejects)
         self._waiting: list[tuple[TableRoute, pl.DataFrame]] = []  # rows that lack a late parent
         self._batches: Counter[TableRoute] = Counter()
 
-    def _table(self, route: TableRoute) -> LiveTable:
-        return LiveTable(self.history.db, self.connection, route)
+    def _table(self, route: TableRoute) -> DestinationTable:
+        return DestinationTable(self.history.db, self.connection, route)
 
     def load(self, route: TableRoute, rows: pl.DataFrame) -> None:
         if (rows := self.history.unrecorded(self.connection, route, rows)).height:
@@ -62,7 +62,7 @@ class Merge:
                     (id, _), refusal = next(iter(refused.rows.items()))
                     key = "defaultExceptionBehavior"
                     raise _aborted(refused.route, key, id, refusal.reason) from None
-                self.parents.unplaceable.rows[refused.route].update(refused.rows)
+                self.parents.known_rejects.rows[refused.route].update(refused.rows)
                 raise Redo from None
 
     def _without_skipped(self, route: TableRoute, rows: pl.DataFrame) -> pl.DataFrame:
@@ -112,7 +112,7 @@ class Merge:
         self._record(route, decided)
 
     def _remapped_all(self, route: TableRoute, rows: pl.DataFrame) -> pl.DataFrame:
-        rows = self.parents.unplaceable.rejected(route, rows)
+        rows = self.parents.known_rejects.rejected(route, rows)
         return self._remapped(route, with_references(route, rows), route.relations)
 
     def _identified(
@@ -149,7 +149,7 @@ class Merge:
         return resolved.with_columns(rows[REASON], pl.when(is_known).then(targets).alias(TARGET))
 
     def _update(self, route: TableRoute, rows: pl.DataFrame) -> None:
-        rows = self.parents.unplaceable.rejected(route, self._found(route, rows))
+        rows = self.parents.known_rejects.rejected(route, self._found(route, rows))
         is_absent = pl.col(TARGET).is_null() & ~_IS_REJECTED
         absent = rows.filter(is_absent)
         rows = self._remapped(route, rows.filter(~is_absent), route.relations)
@@ -214,7 +214,7 @@ class Merge:
         return rows
 
     def _noted(self, route: TableRoute, rows: pl.DataFrame) -> pl.DataFrame:
-        """Keep the rows that wait for a parent, for the repair."""
+        """Note which of these rows still wait for a parent, so that ``_repair`` links them."""
         waits = [pl.col(reference(each)).is_not_null() for each in route.relations if each.is_late]
         if (waiting := rows.filter(~_IS_REJECTED, pl.any_horizontal(False, *waits))).height:
             self._waiting.append((route, waiting))
@@ -229,13 +229,13 @@ class Merge:
                 references, was_fine = rows[reference(relation)], rows[REASON].is_null()
                 rows = self.parents.resolve(route, relation, rows, self._load_parents)
                 if len(failed := references.filter(was_fine & rows[REASON].is_not_null())):
-                    self.parents.unplaceable.references[relation].update(failed)
+                    self.parents.known_rejects.references[relation].update(failed)
                     must_redo = True
             holds = self._waiting.pop(0)[1][HOLDS]
             if not must_redo:
                 self._table(route).overwrite(rows.filter(holds))
         if must_redo:
-            self.parents.dependents.spread(self.parents.unplaceable)
+            self.parents.dependents.spread(self.parents.known_rejects)
             raise Redo
 
 
@@ -255,7 +255,7 @@ def _needs_stand_in(route: TableRoute, relation: Relation) -> bool:
 
 
 def _without_late_parents(route: TableRoute, rows: pl.DataFrame) -> pl.DataFrame:
-    """Point each row that waits at nothing for now, or else at itself."""
+    """Give a row that waits for its parent NULL for now or, if it cannot be NULL, its own key."""
     for relation in route.relations:
         waits = rows[reference(relation)].is_not_null()
         if relation.is_nullable:
@@ -268,7 +268,9 @@ def _without_late_parents(route: TableRoute, rows: pl.DataFrame) -> pl.DataFrame
 def _linked_among_themselves(route: TableRoute, rows: pl.DataFrame) -> pl.DataFrame:
     """Link each row to a parent that is inserted just before it, which spares an update."""
     order = pl.int_range(pl.len())
-    order = (order + 1) % pl.len() if route.generates_key else order  # as LiveTable.insert has it
+    order = (
+        (order + 1) % pl.len() if route.generates_key else order
+    )  # as DestinationTable.insert has it
     for relation in route.relations:
         column, source_key = reference(relation), route.extraction.key
         if (

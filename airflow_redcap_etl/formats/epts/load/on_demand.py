@@ -6,7 +6,7 @@ from uuid import NAMESPACE_OID, uuid5
 import polars as pl
 
 from airflow_redcap_etl.formats.epts.load.history import History
-from airflow_redcap_etl.formats.epts.load.table import LiveTable
+from airflow_redcap_etl.formats.epts.load.table import DestinationTable
 from airflow_redcap_etl.formats.epts.plan import keys
 from airflow_redcap_etl.formats.epts.plan.keys import ID, OCCURRENCE, REASON, TARGET
 from airflow_redcap_etl.formats.epts.plan.routes import UUID, OnDemand, Probe, TableRoute
@@ -19,22 +19,28 @@ _INDEX = "_etl_index"
 
 def _uuids(salt: object, texts: pl.Series) -> pl.Series:
     """Return a uuid for each text. It is the same on every run, so that no row is made twice."""
-    return pl.Series(
-        [str(uuid5(NAMESPACE_OID, f"{salt} {text}")) for text in texts], dtype=pl.String
-    )
+    uuids = (uuid5(NAMESPACE_OID, f"{salt} {text}") for text in texts)
+    return pl.Series(map(str, uuids), dtype=pl.String)
 
 
 def _identities(rows: pl.DataFrame, probe: Probe | None) -> pl.Series:
     """Return a text that tells each source row from all others, with what it looks for."""
     own = [name for name in (keys.JOINED, keys.DIGEST) if name in rows]
     parts = rows.select(ID, *own, *(probe.arguments if probe else ()))
-    return rows[ID] + pl.Series(
-        [f" {keys.digest(t):x}" for t in keys.row_texts(parts)], dtype=pl.String
-    )
+    digests = [f" {keys.digest(text):x}" for text in keys.row_texts(parts)]
+    return rows[ID] + pl.Series(digests, dtype=pl.String)
+
+
+def _without_parent(demand: OnDemand, rows: pl.DataFrame, where: pl.Series) -> pl.DataFrame:
+    assert demand.parent
+    reason = pl.lit(f"{keys.NO_PARENT}rejected: {demand.parent.name.name}")
+    return keys.rejected(rows, where, reason=reason, field=pl.lit(demand.column))
 
 
 class OnDemandRows:
-    def __init__(self, table: LiveTable, history: History, create: Create, remap: Remap) -> None:
+    def __init__(
+        self, table: DestinationTable, history: History, create: Create, remap: Remap
+    ) -> None:
         self.table, self.history, self._create, self._remap = table, history, create, remap
 
     def fill(self, demand: OnDemand, rows: pl.DataFrame) -> pl.DataFrame:
@@ -49,23 +55,13 @@ class OnDemandRows:
             is_lacking = rows[_INDEX].is_in(lacking[_INDEX].implode())
             if demand.parent:
                 found = demand.parent.key.values(found).to_series()
-                rows = self._without_parent(
-                    demand.parent, demand, rows, is_lacking & found.is_null()
-                )
-            rows = rows.with_columns(
-                overlaid(rows[demand.column], found, is_lacking).alias(demand.column)
-            )
+                rows = _without_parent(demand, rows, is_lacking & found.is_null())
+            rows = rows.with_columns(overlaid(rows[demand.column], found, is_lacking))
         if demand.parent and demand.overridden:
             placed = rows.filter(demand.wanted, pl.col(REASON).is_null())
             has_failed = rows[_INDEX].is_in(self._override(demand.parent, demand, placed).implode())
-            rows = self._without_parent(demand.parent, demand, rows, has_failed)
+            rows = _without_parent(demand, rows, has_failed)
         return rows.drop(_INDEX)
-
-    def _without_parent(
-        self, parent: TableRoute, demand: OnDemand, rows: pl.DataFrame, where: pl.Series
-    ) -> pl.DataFrame:
-        reason = pl.lit(f"{keys.NO_PARENT}rejected: {parent.name.name}")
-        return keys.rejected(rows, where, reason=reason, field=pl.lit(demand.column))
 
     def _probed(self, probe: Probe | None, rows: pl.DataFrame) -> pl.Series:
         if probe is None:
@@ -116,11 +112,8 @@ class OnDemandRows:
             rows = rows.with_columns(own.fill_null(_uuids(route.number, rows[ID])))
         connection = self.table.connection
         known = self.history.of(connection, route, rows[ID])[ID]
-        new = rows.filter(~pl.col(ID).is_in(known.implode())).unique(
-            ID, keep="first", maintain_order=True
-        )
-        if new.height:
-            self._create(route, new)
+        if (new := rows.filter(~pl.col(ID).is_in(known.implode()))).height:
+            self._create(route, new.unique(ID, keep="first", maintain_order=True))
         placed = self.history.of(connection, route, rows[ID])
         return rows.select(ID).join(placed, ID, "left", maintain_order="left")[TARGET]
 
@@ -131,6 +124,6 @@ class OnDemandRows:
         parents = self._remap(route, parents)
         is_good = parents[REASON].is_null()
         last = parents.filter(is_good).unique(key, keep="last", maintain_order=True)
-        table = LiveTable(self.table.db, self.table.connection, route)
+        table = DestinationTable(self.table.db, self.table.connection, route)
         table.overwrite(last.select(ID, OCCURRENCE, key, *demand.overridden))
         return rows[_INDEX].filter(~is_good)

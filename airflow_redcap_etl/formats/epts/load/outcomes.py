@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from airflow_redcap_etl.core.run import Result
 from airflow_redcap_etl.engine.context import RunContext
 from airflow_redcap_etl.engine.transaction import Snapshot, Transaction
-from airflow_redcap_etl.formats.epts.job import EptsJob, Pass
+from airflow_redcap_etl.formats.epts.job import EptsJob
 from airflow_redcap_etl.formats.epts.plan.keys import SKIPPED
 
 Outcomes = dict[str, dict[str, int]]  # table -> "read" and each outcome -> rows
@@ -15,11 +15,6 @@ READ = "read"
 INSERTED, UPDATED, KEPT, REJECTED = "inserted", "updated", "kept", "rejected"
 DELETED, ABSENT = "deleted", "absent"  # only UPDATE and DELETE find rows absent
 WRITTEN = (INSERTED, UPDATED, DELETED)
-
-
-def checkpoint_of(of: Pass) -> str:
-    """Return the stored name of the checkpoint that holds a verified operation's outcomes."""
-    return f"tally {of.name}"
 
 
 def record(context: RunContext[EptsJob], outcomes: Outcomes) -> Result:

@@ -1,4 +1,4 @@
-"""File and console output. Each page is a part, and the parts are added to the file at the end."""
+"""Writes file and console output. Each page is a part, which is added to its file at the end."""
 
 import re
 import shutil
@@ -14,11 +14,7 @@ from msgspec.structs import replace
 from airflow_redcap_etl.core.errors import ConfigError, Problem
 from airflow_redcap_etl.files import writing
 from airflow_redcap_etl.formats.epts.load.attempt import Attempt
-from airflow_redcap_etl.formats.epts.load.planning import (
-    Context,
-    log,
-    window_of,
-)
+from airflow_redcap_etl.formats.epts.load.planning import Context, log, window_of
 from airflow_redcap_etl.formats.epts.load.segments import Segment, SegmentIndex
 from airflow_redcap_etl.formats.epts.plan.keys import REASON, SKIPPED, as_text, digest
 from airflow_redcap_etl.formats.epts.plan.planner import Plan
@@ -31,14 +27,13 @@ _RUNS_SEARCHED = 10  # for one that succeeded
 _JSON_END = re.compile(rb"\s*\]\s*\Z")
 
 
-def file_routes(plan: Plan) -> list[FileRoute]:
+def _file_routes(plan: Plan) -> list[FileRoute]:
     return [route for unit in plan.units for route in unit.routes if isinstance(route, FileRoute)]
 
 
 def _path(context: Context, route: FileRoute) -> Path:
-    return (
-        context.job.root / "data" / context.job.origin / (route.name.name + SUFFIXES[route.output])
-    )
+    folder = context.job.root / "data" / context.job.origin
+    return folder / (route.name.name + SUFFIXES[route.output])
 
 
 def _is_printed(context: Context, route: FileRoute) -> bool:
@@ -76,7 +71,7 @@ def _header(route: FileRoute) -> bytes:
 def check_files(context: Context, plan: Plan) -> None:
     """Refuse a file that has other columns than the rows to be added."""
     headers: dict[Path, bytes] = {}
-    for route in file_routes(plan):
+    for route in _file_routes(plan):
         path = _path(context, route)
         if route.output == "json":
             _kept_length(path, route)
@@ -127,7 +122,7 @@ def _segments(context: Context, path: Path, route: FileRoute) -> list[Segment]:
 
 
 def _staying(context: Context, segments: list[Segment]) -> list[Segment]:
-    """Return those that this run keeps. A fresh start drops the process's earlier rows."""
+    """Return the segments that stay. A fresh start drops the process's earlier rows."""
     if window_of(context).previous_cutoff or context.options.is_backfill:
         return segments
     token = Attempt(context).token
@@ -180,7 +175,7 @@ def counts_of(context: Context, route: FileRoute) -> list[int]:
 def assemble(context: Context, plan: Plan) -> None:
     """Add the parts to their files. A repeat changes nothing, as the segments are on record."""
     files: dict[Path, list[FileRoute]] = {}
-    for route in file_routes(plan):
+    for route in _file_routes(plan):
         if _is_printed(context, route):
             sys.stdout.write(_header(route).decode())
             sys.stdout.writelines(part.read_bytes().decode() for part in _parts(context, [route]))
@@ -201,7 +196,7 @@ def _append(context: Context, path: Path, routes: list[FileRoute], operation: st
     attempt, name = Attempt(context), f"length {digest(operation, path.name)}"
     if 1 in (lengths := attempt.all(name, int)):
         return
-    own = Segment(0, 0, context.job.id, Attempt(context).token, operation)
+    own = Segment(0, 0, context.job.id, attempt.token, operation)
     segments = _segments(context, path, routes[0])
     if own not in (replace(each, start=0, end=0) for each in segments):
         if 0 in lengths:  # where an interrupted run, which kept no segments, began to add rows

@@ -14,12 +14,13 @@ from airflow_redcap_etl.engine.transaction import Transaction
 from airflow_redcap_etl.formats.epts.load.history import History
 from airflow_redcap_etl.formats.epts.load.key_map import KeyMap
 from airflow_redcap_etl.formats.epts.load.outcomes import REJECTED
-from airflow_redcap_etl.formats.epts.load.redo import Dependents, Unplaceable
-from airflow_redcap_etl.formats.epts.load.table import LiveTable
+from airflow_redcap_etl.formats.epts.load.redo import Dependents, KnownRejects
+from airflow_redcap_etl.formats.epts.load.table import DestinationTable
 from airflow_redcap_etl.formats.epts.plan import keys
 from airflow_redcap_etl.formats.epts.plan.keys import ID, NO_TEXT, OUTCOME, REASON, TARGET, Key
 from airflow_redcap_etl.formats.epts.plan.lookup import Fetch, Lookup
 from airflow_redcap_etl.formats.epts.plan.routes import Relation, TableRoute
+from airflow_redcap_etl.formats.epts.plan.values import overlaid
 
 MAX_DEPTH = 60  # of parents that can only be found through their own parents
 REFERENCE, STATE = "_etl_reference", "_etl_state"
@@ -50,17 +51,17 @@ def assigned(
     if not where.any():
         return rows
     pairs = zip(relation.columns, values, strict=True)
-    return rows.with_columns(keys.replaced(rows[name], new, where) for name, new in pairs)
+    return rows.with_columns(overlaid(rows[name], new, where) for name, new in pairs)
 
 
 class Parents:
     """Finds the parents of one page. Its methods load a missing one only if given ``load``."""
 
     def __init__(
-        self, transaction: Transaction, history: History, unplaceable: Unplaceable
+        self, transaction: Transaction, history: History, known_rejects: KnownRejects
     ) -> None:
         self.transaction, self.connection = transaction, transaction.connection
-        self.history, self.db, self.unplaceable = history, history.db, unplaceable
+        self.history, self.db, self.known_rejects = history, history.db, known_rejects
         self.dependents = Dependents()
         self._fetch: Fetch = partial(fetch, self.db, self.connection)
         self._seeking: list[tuple[TableRoute, bool, frozenset[str]]] = []
@@ -108,16 +109,15 @@ class Parents:
             ids = self._in_source(route, table, key, wanted, source_key)
         asked = pl.DataFrame({REFERENCE: wanted, ID: ids})
         self.dependents.note_parents(relation, ids, wanted)
-        is_doomed = self.unplaceable.among(relation, wanted)
+        is_rejected = self.known_rejects.among(relation, wanted)
         coming = own if provider is route and not load else own.clear()
-        located = self._locate_rows(provider, ids.filter(~is_doomed).drop_nulls(), coming, load)
+        located = self._locate_rows(provider, ids.filter(~is_rejected).drop_nulls(), coming, load)
         asked = asked.join(located, ID, "left", maintain_order="left")
         if relation.key.names != provider.key.names:
-            targets = self._in_destination(
-                provider.table, provider.key, asked[TARGET], relation.key
-            )
+            given = provider.table, provider.key, asked[TARGET]
+            targets = self._in_destination(*given, relation.key)
             asked = asked.with_columns(targets.alias(TARGET))
-        state = pl.when(is_doomed).then(pl.lit(NOT_PLACED)).otherwise(STATE)
+        state = pl.when(is_rejected).then(pl.lit(NOT_PLACED)).otherwise(STATE)
         return asked.select(REFERENCE, TARGET, state.fill_null(NOT_IN_SOURCE).alias(STATE))
 
     def _locate_metadata(
@@ -177,19 +177,18 @@ class Parents:
         rows = with_references(route, rows)
         for relation in filter(route.is_in_key, route.relations):
             resolved = self.resolve(route, relation, rows)
-            is_unknown = (
-                resolved[reference(relation)].is_not_null() | resolved[REASON].is_not_null()
-            )
+            waits = resolved[reference(relation)].is_not_null()
+            is_unknown = waits | resolved[REASON].is_not_null()
             rows = resolved.with_columns(
                 rows[REASON], *(pl.when(~is_unknown).then(n).alias(n) for n in relation.columns)
             )
-        table = LiveTable(self.db, self.connection, route)
+        table = DestinationTable(self.db, self.connection, route)
         rows, mapped = KeyMap(table).with_keys(rows)
         return table.find(rows, [*route.identifying_keys, *mapped])
 
     @contextmanager
     def _guard(self, route: TableRoute, ids: pl.Series, may_load: bool) -> Iterator[bool]:
-        """Yield whether these very rows are what the search for them has led to."""
+        """Yield whether the search for these rows has come back to them in a circle."""
         if len(self._seeking) > MAX_DEPTH:
             cause = f"The unique key of '{route.name}' leads through over {MAX_DEPTH} parents."
             raise EtlError(cause, "Declare a unique key that holds no reference to a parent.")

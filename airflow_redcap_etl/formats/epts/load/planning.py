@@ -1,27 +1,25 @@
 """Opens a job's databases, fills in its parameters, and plans its operations against them."""
 
 from collections.abc import Callable
-from datetime import datetime, time
 from typing import Any, Literal
 
 import polars as pl
 
 from airflow_redcap_etl.core.errors import raise_on_errors
 from airflow_redcap_etl.core.run import Window
-from airflow_redcap_etl.core.values import time_zone
 from airflow_redcap_etl.databases.creation import database_exists
 from airflow_redcap_etl.databases.foreign_key_checks import check_foreign_keys
 from airflow_redcap_etl.engine.context import RunContext
 from airflow_redcap_etl.formats.epts.config.model import Connection, ConnectionName
-from airflow_redcap_etl.formats.epts.job import EptsJob, Pass
+from airflow_redcap_etl.formats.epts.job import NO_START, EptsJob, Pass
 from airflow_redcap_etl.formats.epts.load.attempt import Attempt
 from airflow_redcap_etl.formats.epts.load.history import History
 from airflow_redcap_etl.formats.epts.load.incremental import period_of, why_full
-from airflow_redcap_etl.formats.epts.plan.planner import Plan, Rows
+from airflow_redcap_etl.formats.epts.plan.period import date_text
+from airflow_redcap_etl.formats.epts.plan.planner import DynamicRows, Plan
 from airflow_redcap_etl.formats.epts.plan.routes import TableRoute
 from airflow_redcap_etl.formats.epts.plan.scope import Reader, Scope
 
-BEFORE_ANY_CUTOFF = "1900-01-01 00:00:00"  # as NULL would select nothing
 Context = RunContext[EptsJob]
 
 
@@ -66,13 +64,10 @@ def awaits_database(context: Context) -> bool:
 
 def new_window(context: Context) -> Window:
     """Return the window that the run has unless it carries on with an earlier attempt."""
-    if context.options.full or (awaits_database(context) and not context.options.is_backfill):
-        return Window(None, context.started_at)
-    job = context.job
-    may_be_incremental = job.settings.incremental and not (
-        job.is_dynamic or context.options.is_backfill
+    has_no_cutoff = not context.options.is_backfill and (
+        awaits_database(context) or (context.job.is_incremental and why_full(context))
     )
-    if may_be_incremental and why_full(context):
+    if context.options.full or has_no_cutoff:
         return Window(None, context.started_at)
     return context.default_window()
 
@@ -83,18 +78,14 @@ def window_of(context: Context) -> Window:
 
 def parameters_of(context: Context) -> dict[str, Any]:
     """Return the parameters' values. Times are on the clock of the ``timezone`` setting."""
-    zone, window = time_zone(context.job.settings.timezone), window_of(context)
-
-    def local(moment: datetime | None) -> datetime | None:
-        return moment and moment.astimezone(zone).replace(tzinfo=None)
-
-    previous, new = local(window.previous_cutoff), local(window.new_cutoff)
-    times = {"previousCutoff": str(previous or BEFORE_ANY_CUTOFF), "newCutoff": str(new)}
+    job, window = context.job, window_of(context)
+    previous = window.previous_cutoff and job.local(window.previous_cutoff)
+    new = job.local(window.new_cutoff)
+    times = {"previousCutoff": str(previous or NO_START["previousCutoff"]), "newCutoff": str(new)}
     if context.options.is_backfill:
-        for name, moment in (("startDate", previous), ("endDate", new)):
-            if moment:
-                times[name] = str(moment.date() if moment.time() == time() else moment)
-    return context.job.parameters | times
+        ends = {"startDate": previous, "endDate": new}
+        times |= {name: date_text(moment) for name, moment in ends.items() if moment}
+    return job.parameters | times
 
 
 def scope_of(context: Context) -> Scope:
@@ -110,18 +101,23 @@ def _plans(context: Context) -> dict[str, Plan]:
     return context.run.resources.once((context.job, "plans"), dict)
 
 
-def plan_of(context: Context, of: Pass) -> Plan:
-    """Return an operation's plan, which the steps in one interpreter share."""
-
-    def expand(name: str, read: Callable[[], Rows]) -> Rows:
-        return read() if context.is_dry else Attempt(context).once(f"rows {name}", Rows, read)
+def new_plan(context: Context, of: Pass) -> Plan:
+    def expand(name: str, read: Callable[[], DynamicRows]) -> DynamicRows:
+        return (
+            read() if context.is_dry else Attempt(context).once(f"rows {name}", DynamicRows, read)
+        )
 
     def targets(route: TableRoute, ids: pl.Series) -> pl.Series:
         return ids.clear(len(ids)) if context.is_dry else History(context, of).targets(route, ids)
 
-    plans, scope = _plans(context), scope_of(context)
-    if of.name not in plans:
-        plan = Plan(scope, of, expand, targets, period_of(context, window_of(context)))
+    return Plan(scope_of(context), of, expand, targets, period_of(context, window_of(context)))
+
+
+def plan_of(context: Context, of: Pass) -> Plan:
+    """Return an operation's plan, which the steps in one interpreter share."""
+    source_of(context)  # which must still be the one that the run began with
+    if of.name not in (plans := _plans(context)):
+        plan = new_plan(context, of)
         raise_on_errors(plan.problems)
         plans[of.name] = plan
     return plans[of.name]

@@ -10,24 +10,15 @@ from airflow_redcap_etl.core.groups import in_groups
 from airflow_redcap_etl.core.values import time_zone
 from airflow_redcap_etl.databases.reflection import create_like
 from airflow_redcap_etl.formats.epts.job import Pass
-from airflow_redcap_etl.formats.epts.load import outcomes
 from airflow_redcap_etl.formats.epts.load.attempt import Attempt
 from airflow_redcap_etl.formats.epts.load.digests import DIGESTS
 from airflow_redcap_etl.formats.epts.load.history import History
 from airflow_redcap_etl.formats.epts.load.key_map import KEY_MAP, KeyMap
 from airflow_redcap_etl.formats.epts.load.output import check_files
-from airflow_redcap_etl.formats.epts.load.ownership import (
-    release_tables,
-    require_own_tables,
-)
-from airflow_redcap_etl.formats.epts.load.planning import (
-    Context,
-    forget_plans,
-    log,
-    plan_of,
-)
+from airflow_redcap_etl.formats.epts.load.ownership import release_tables, require_own_tables
+from airflow_redcap_etl.formats.epts.load.planning import Context, forget_plans, log, plan_of
 from airflow_redcap_etl.formats.epts.load.processing_state import create_stage_tables
-from airflow_redcap_etl.formats.epts.load.table import LiveTable
+from airflow_redcap_etl.formats.epts.load.table import DestinationTable
 from airflow_redcap_etl.formats.epts.load.user_sql import finalizer_sql
 from airflow_redcap_etl.formats.epts.load.validation import validate
 from airflow_redcap_etl.formats.epts.plan.extraction import PAGE_BYTES, Extraction, page_starts
@@ -76,11 +67,9 @@ def cut(extraction: Extraction, span: Span, rows: int) -> list[Span]:
 def pages_of(extraction: Extraction, span: Span, rows: int) -> list[Span]:
     """Cut a range into pages of at most so many keys, and of fewer where the values are long."""
     pages = cut(extraction, span, rows)
-    return (
-        [p for page in pages for p in _by_size(extraction, page)]
-        if extraction.size_sql()
-        else pages
-    )
+    if not extraction.size_sql():
+        return pages
+    return [part for page in pages for part in _by_size(extraction, page)]
 
 
 def _by_size(extraction: Extraction, span: Span) -> list[Span]:
@@ -103,13 +92,9 @@ def ranges_of(context: Context, of: Pass, unit: Unit) -> list[Span]:
     return Attempt(context).once(f"ranges {unit.name}", list[Span], make)
 
 
-def is_concluded(context: Context, of: Pass) -> bool:
-    return bool(Attempt(context).all(outcomes.checkpoint_of(of), outcomes.Outcomes))
-
-
 def plan_ranges(context: Context, of: Pass) -> dict[str, int]:
     """Return how many tasks each group has."""
-    if not context.is_dry and is_concluded(context, of):
+    if not context.is_dry and Attempt(context).has_verified(of):
         return {}
     plan = plan_of(context, of)
     finalizer_sql(context)
@@ -150,13 +135,13 @@ def plan_ranges(context: Context, of: Pass) -> dict[str, int]:
 
 
 def _create_tables(context: Context, of: Pass) -> None:
-    db, wanted = context.home.db, dict(plan_of(context, of).scope.tables_to_create)
-    history = History(context, of)
+    plan, history = plan_of(context, of), History(context, of)
+    db, wanted = history.db, dict(plan.scope.tables_to_create)
     with context.home.transaction(exclusive=True) as transaction:
         connection = transaction.connection
         history.create(connection)
         KEY_MAP.create(connection, checkfirst=True)
-        if any(route.extraction.digested for route in plan_of(context, of).routes):
+        if any(route.extraction.digested for route in plan.routes):
             DIGESTS.create(connection, checkfirst=True)
         for name, table in wanted.items():
             if not db.access.fields(connection, name):
@@ -184,6 +169,6 @@ def _adopt_history(context: Context, of: Pass) -> None:
     routes = plan_of(context, of).routes
     with context.home.transaction(exclusive=True) as transaction:
         for route in routes:
-            key_map = KeyMap(LiveTable(history.db, transaction.connection, route))
+            key_map = KeyMap(DestinationTable(history.db, transaction.connection, route))
             key_map.check_not_renumbered(history)
             key_map.adopt(history, series)

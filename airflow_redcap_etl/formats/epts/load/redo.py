@@ -1,4 +1,4 @@
-"""Keeps what a try of a page finds out too late, so that the next knows it from the start."""
+"""Remembers the rejects that a page found too late, so that its next try leaves them out."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -32,8 +32,8 @@ class RowsRefused(Exception):
         self.route, self.rows = route, rows
 
 
-class Unplaceable:
-    """The references that lead to no parent, and the rows that their table refuses."""
+class KnownRejects:
+    """Holds the references that lead to no parent, and the rows that their table refuses."""
 
     def __init__(self) -> None:
         self.references: dict[Relation, set[str]] = defaultdict(set)
@@ -84,7 +84,7 @@ class Dependents:
             for id in pl.concat(parts, how="vertical_relaxed").filter(is_new)[ID]
         }
 
-    def spread(self, unplaceable: Unplaceable) -> None:
+    def spread(self, known_rejects: KnownRejects) -> None:
         """Add the references to the new rows that will be rejected, to any depth."""
         new, children, referring = self._new_rows(), defaultdict(list), defaultdict(list)
         for route, relation, ids, references in self._children:
@@ -94,9 +94,9 @@ class Dependents:
         for relation, ids, references in self._parents:
             for id, reference in zip(ids, references, strict=True):
                 referring[relation.provider, id].append((relation, reference))
-        waiting = [each for each in children if each[1] in unplaceable.references[each[0]]]
+        waiting = [each for each in children if each[1] in known_rejects.references[each[0]]]
         while waiting:
             for row in children.pop(waiting.pop(), ()):
                 for relation, reference in referring.pop(row, ()):
-                    unplaceable.references[relation].add(reference)
+                    known_rejects.references[relation].add(reference)
                     waiting.append((relation, reference))

@@ -1,4 +1,4 @@
-"""Rows that could not be placed. Each stays on record until its row is read again."""
+"""Records the rows that could not be placed. Each stays on record until it is read again."""
 
 import polars as pl
 
@@ -31,7 +31,7 @@ class RejectedRows:
         return self._earlier[route]
 
     def record(self, transaction: Transaction, route: Route, rows: pl.DataFrame) -> None:
-        """Take all the rows that were read. Those with a reason are the rejects."""
+        """Replace these rows' earlier rejects. The rows that have a reason are the new ones."""
         stale = rows.select(ID).filter(_STORED_ID.is_in(self.earlier(transaction, route).implode()))
         transaction.rejects.remove(stale[ID].to_list(), source=_source(route))
         if (rows := rows.filter(pl.col(REASON) != SKIPPED)).height:

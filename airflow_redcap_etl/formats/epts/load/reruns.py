@@ -6,7 +6,7 @@ from airflow_redcap_etl.engine.table_sizes import known_sizes
 from airflow_redcap_etl.engine.transaction import Transaction
 from airflow_redcap_etl.formats.epts.load import outcomes
 from airflow_redcap_etl.formats.epts.load.attempt import Attempt
-from airflow_redcap_etl.formats.epts.load.history import forget_unwanted_history
+from airflow_redcap_etl.formats.epts.load.history import forget_temporary_history
 from airflow_redcap_etl.formats.epts.load.incremental import period_of, why_full
 from airflow_redcap_etl.formats.epts.load.output import remove_parts
 from airflow_redcap_etl.formats.epts.load.planning import Context, awaits_database, log, source_of
@@ -27,16 +27,12 @@ def begin(context: Context) -> Result:
     if _is_finished(context):
         context.skip(FINISHED)
         return {}
-    source, window = source_of(context), context.window
-    reason = (
-        why_full(context)
-        if context.job.settings.incremental and not context.job.is_dynamic
-        else None
-    )
-    if not context.job.is_dynamic:
+    job, source, window = context.job, source_of(context), context.window
+    reason = why_full(context) if job.is_incremental else None
+    if not job.is_dynamic:
         window = Attempt(context).begin(digest(source.db.address.place))
-    period, job = period_of(context, window), context.job
-    if job.settings.incremental and not (job.is_dynamic or context.options.is_partial):
+    period = period_of(context, window)
+    if job.is_incremental and not context.options.is_partial:
         since = period and f"Reading the rows dated {period.start} or later."
         log(context, since or f"Reading every row, as {reason or 'a full run was asked for'}.")
     with context.home.transaction() as transaction:
@@ -67,8 +63,7 @@ def finalize(context: Context) -> Result:
 
     attempt = Attempt(context)
     for each in context.job.passes:
-        is_verified = attempt.all(outcomes.checkpoint_of(each), outcomes.Outcomes)
-        if not (is_verified or each.operation.only_prepares):
+        if not (each.operation.only_prepares or attempt.has_verified(each)):
             cause = f"The operation '{each.name}' has not been verified."
             raise EtlError(cause, "Clear the tasks marked as successful by hand.")
     attempt.once("finalized", bool, run)
@@ -81,6 +76,6 @@ def mark_finished(context: Context, transaction: Transaction) -> None:
     """End the attempt, in the transaction that records the run as a success."""
     attempt = Attempt(context)
     if context.job.destination:
-        forget_unwanted_history(transaction, attempt.token)
+        forget_temporary_history(transaction, attempt.token)
     transaction.save_table_rows(known_sizes(transaction))
     transaction.lasting_checkpoints(attempt.series).forget()

@@ -16,14 +16,8 @@ from airflow_redcap_etl.formats.epts.load.digests import Digests
 from airflow_redcap_etl.formats.epts.load.history import History
 from airflow_redcap_etl.formats.epts.load.key_map import KeyMap
 from airflow_redcap_etl.formats.epts.load.outcomes import ABSENT, REJECTED
-from airflow_redcap_etl.formats.epts.load.ownership import (
-    require_own_tables,
-)
-from airflow_redcap_etl.formats.epts.load.planning import (
-    Context,
-    log,
-    plan_of,
-)
+from airflow_redcap_etl.formats.epts.load.ownership import require_own_tables
+from airflow_redcap_etl.formats.epts.load.planning import Context, log, plan_of
 from airflow_redcap_etl.formats.epts.load.processing_state import (
     FAILED,
     LOADED,
@@ -32,7 +26,7 @@ from airflow_redcap_etl.formats.epts.load.processing_state import (
     ProcessingState,
 )
 from airflow_redcap_etl.formats.epts.load.rejects import reject_reasons
-from airflow_redcap_etl.formats.epts.load.table import LiveTable, delete_rows
+from airflow_redcap_etl.formats.epts.load.table import DestinationTable, delete_rows
 from airflow_redcap_etl.formats.epts.plan.keys import (
     DIGEST,
     ID,
@@ -86,13 +80,8 @@ class _SourceTable:
         self.context, self.plan, self.unit = context, plan, unit
         self.history, self.extraction = History(context, plan.of), unit.extraction
         self.db, self.table = unit.extraction.reader.db, unit.extraction.table
-        self.routes = [
-            route
-            for other in plan.units
-            for route in other.table_routes
-            if (route.extraction.table, route.extraction.digested)
-            == (self.table, self.extraction.digested)
-        ]
+        routes = (route for each in plan.units for route in each.table_routes)
+        self._readers = [route for route in routes if route.extraction.has_ids_of(self.extraction)]
         action = plan.operation.after_etl_action_type
         self._leaving = [] if unit.parent else _LEAVING.get(action, [])
         self._errors = self._read_errors()
@@ -106,9 +95,7 @@ class _SourceTable:
             ids = pl.Series(list(reasons), dtype=pl.String)
             for id, own in route.extraction.belonging_to(self.extraction, ids) if reasons else ():
                 errors.setdefault(own, reasons.get(id, "a row that belongs to it is rejected"))
-        return pl.DataFrame(
-            [[*errors], [*errors.values()]], {ID: pl.String, REASON: pl.String}, orient="col"
-        )
+        return pl.DataFrame([*errors.items()], {ID: pl.String, REASON: pl.String}, orient="row")
 
     def change(self) -> Counter[str]:
         """Change its rows, and count those deleted, still referred to, and edited."""
@@ -128,9 +115,12 @@ class _SourceTable:
         with self.history.db.reading() as connection:
             return pl.concat(
                 self.history.of(connection, route, ids).join(
-                    Digests(LiveTable(self.history.db, connection, route)).of(ids), ID, "left"
+                    Digests(DestinationTable(self.history.db, connection, route)).of(ids),
+                    ID,
+                    "left",
                 )
-                for route in self.routes
+                for route in self._readers
+                if route.extraction.digested == self.extraction.digested
             )
 
     def _states(self, placed: pl.DataFrame) -> pl.DataFrame:
@@ -148,7 +138,7 @@ class _SourceTable:
     def _change_batch(
         self, ids: pl.Series, states: pl.DataFrame, placed: pl.DataFrame
     ) -> dict[str, int]:
-        """The source commits only while the run has its turn, with its lease locked."""
+        """Change some rows. The source commits only while the run has its turn."""
         home, db, table = self.context.home, self.db, self.table
         is_shared = share_one_writer(db, home.db)
         with ExitStack() as stack:
@@ -171,8 +161,8 @@ class _SourceTable:
             # The source may give their keys to new rows.
             gone = ids.filter(~ids.is_in(rows.join(free, ID, "anti")[ID].implode()))
             transaction = transaction or stack.enter_context(home.transaction(exclusive=True))
-            for route in self.routes:
-                destination = LiveTable(home.db, transaction.connection, route)
+            for route in self._readers:
+                destination = DestinationTable(home.db, transaction.connection, route)
                 Digests(destination).forget(gone)
                 KeyMap(destination).forget(gone)
             if not is_shared:

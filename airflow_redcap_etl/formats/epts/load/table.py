@@ -35,11 +35,11 @@ REFUSED = "the database refuses a value, by its type or a constraint"
 Write = Callable[[pl.DataFrame], None]
 
 
-class Stage:
+class StagedKeys:
     """Some columns of a batch in a temporary table, typed and collated like the real one."""
 
-    def __init__(self, table: "LiveTable", name: TableName, rows: pl.DataFrame) -> None:
-        self.live, self.db, self.route = table, table.db, table.route
+    def __init__(self, table: "DestinationTable", name: TableName, rows: pl.DataFrame) -> None:
+        self.table, self.db, self.route = table, table.db, table.route
         self.name, self.rows = self.db.quote(name), rows.select(ROW)
 
     def _of(self, alias: str, names: Sequence[str]) -> list[str]:
@@ -52,7 +52,7 @@ class Stage:
         stage = self.name if route.is_indexed(key) else f"(SELECT DISTINCT * FROM {self.name})"
         pairs = zip(self._of("d", key), self._of("s", key), strict=True)
         columns = [f"s.{ROW}", *self._of("d", own), *self._of("s", dates), *self._of("d", dates)]
-        found = self.live.fetch(
+        found = self.table.fetch(
             f"SELECT {', '.join(columns)} FROM {stage} s JOIN {self.db.quote(route.name)} d"
             f" ON {' AND '.join(f'{a} = {b}' for a, b in pairs)}"
         )
@@ -63,39 +63,37 @@ class Stage:
         )
         return self.rows.join(found, ROW, "left", maintain_order="left").drop(ROW)
 
-    def twins(self, key: Columns) -> pl.Series:
+    def duplicate_groups(self, key: Columns) -> pl.Series:
         """Return for each row a number that it shares with the rows of an equal key."""
         columns = self._of("s", key)
         listed, complete = ", ".join(columns), " AND ".join(f"{c} IS NOT NULL" for c in columns)
         repeated = f"FROM {self.name} s WHERE {complete} GROUP BY {listed} HAVING COUNT(*) > 1"
-        if self.live.fetch(f"SELECT 1 {repeated} LIMIT 1").is_empty():
+        if self.table.fetch(f"SELECT 1 {repeated} LIMIT 1").is_empty():
             return self.rows[ROW]
         # MySQL 5 has no window functions, and no MySQL can read a temporary table twice at once.
-        fields = [_ROW_FIELD, *Key.of(self.live.table, key).fields]
+        fields = [_ROW_FIELD, *Key.of(self.route.table, key).fields]
         same = " AND ".join(f"{a} = {b}" for a, b in zip(self._of("f", key), columns, strict=True))
-        with temporary_table(self.db, self.live.connection, fields) as table:
+        with temporary_table(self.db, self.table.connection, fields) as table:
             firsts = self.db.quote(table.name)
             self.db.execute(
-                self.live.connection, f"INSERT INTO {firsts} SELECT MIN({ROW}), {listed} {repeated}"
+                self.table.connection,
+                f"INSERT INTO {firsts} SELECT MIN({ROW}), {listed} {repeated}",
             )
-            found = self.live.fetch(  # DISTINCT makes MySQL build an index
-                f"SELECT s.{ROW}, f.{ROW} AS twin FROM {self.name} s"
+            found = self.table.fetch(  # DISTINCT makes MySQL build an index
+                f"SELECT s.{ROW}, f.{ROW} AS leader FROM {self.name} s"
                 f" JOIN (SELECT DISTINCT * FROM {firsts}) f ON {same}"
             ).cast(pl.Int64)
         joined = self.rows.join(found, ROW, "left", maintain_order="left")
-        return joined["twin"].fill_null(joined[ROW])
+        return joined["leader"].fill_null(joined[ROW])
 
 
-class LiveTable:
+class DestinationTable:
     def __init__(self, db: Adapter, connection: sa.Connection, route: TableRoute) -> None:
         self.db, self.connection, self.route = db, connection, route
         self.table = route.table
 
     def fetch(self, sql: str) -> pl.DataFrame:
         return fetch(self.db, self.connection, sql)
-
-    def _write(self, table: TableSchema, rows: pl.DataFrame) -> None:
-        write_rows(self.db, self.connection, table, rows)
 
     def _invalid_values(self, rows: pl.DataFrame, table: TableSchema) -> pl.DataFrame:
         return coerce(rows, Key.of(table, rows.columns).fields).invalid_values
@@ -144,9 +142,8 @@ class LiveTable:
             for row in self._refused(write, rows) if rows.height else ():
                 refusals[row[ID].item(), row[OCCURRENCE].item()] = Refusal(REFUSED)
         except InvalidValueError:
-            invalid_values = self._invalid_values(self._written(rows), self.table).unique(
-                "row", keep="first"
-            )
+            invalid_values = self._invalid_values(self._written(rows), self.table)
+            invalid_values = invalid_values.unique("row", keep="first")
             texts = {name: as_text(rows[name]) for name in invalid_values["column"].unique()}
             for number, name, reason in invalid_values.iter_rows():
                 refusal = Refusal(f"the value {reason}", name, texts[name][number])
@@ -158,19 +155,19 @@ class LiveTable:
                 raise
 
     @contextmanager
-    def staged(self, rows: pl.DataFrame, keys: Sequence[Columns]) -> Iterator[Stage]:
+    def staged(self, rows: pl.DataFrame, keys: Sequence[Columns]) -> Iterator[StagedKeys]:
         """Stage these columns. A value that does not fit equals nothing, so it is left out."""
         names = dict.fromkeys(name for key in keys for name in key)
         rows = rows.select(pl.int_range(pl.len()).alias(ROW), *names)
         with self._temporary(rows, _ROW_FIELD) as stage:
-            write = partial(self._write, stage)
+            write = partial(write_rows, self.db, self.connection, stage)
             try:
                 list(self._refused(write, rows))
             except InvalidValueError:
                 wrong = self._invalid_values(rows, stage).group_by("column").agg("row").iter_rows()
-                fitting = (pl.when(~pl.col(ROW).is_in(at)).then(name) for name, at in wrong)
-                list(self._refused(write, rows.with_columns(fitting)))
-            yield Stage(self, stage.name, rows)
+                valid = (pl.when(~pl.col(ROW).is_in(at)).then(name) for name, at in wrong)
+                list(self._refused(write, rows.with_columns(valid)))
+            yield StagedKeys(self, stage.name, rows)
 
     def has_equal(self, rows: pl.DataFrame) -> pl.Series:
         """Return for each row whether the table has one with exactly its values."""
@@ -188,10 +185,8 @@ class LiveTable:
             own, there = self.fetch(f"SELECT {ROW}, {listed} FROM {stage.name}"), self.fetch(sql)
         equal = own[ROW].filter(row_texts(own.drop(ROW)).is_in(row_texts(there).implode()))
         numbers = pl.int_range(rows.height, eager=True)
-        is_whole = ~numbers.is_in(
-            self._invalid_values(rows, self.table)["row"].cast(pl.Int64).implode()
-        )
-        return is_whole & numbers.is_in(equal.cast(pl.Int64).implode())
+        invalid = self._invalid_values(rows, self.table)["row"].cast(pl.Int64)
+        return numbers.is_in(equal.cast(pl.Int64).implode()) & ~numbers.is_in(invalid.implode())
 
     def find(self, rows: pl.DataFrame, keys: Sequence[Columns]) -> pl.Series:
         """Return the key of the row that each one equals, by the first key that finds one."""
@@ -217,7 +212,7 @@ class LiveTable:
         """Insert rows. With keys of our making the last goes first, so none is taken meanwhile."""
 
         def write(some: pl.DataFrame) -> None:
-            self._write(self.table, self._written(some))
+            write_rows(self.db, self.connection, self.table, self._written(some))
 
         if not self.route.generates_key:
             self._write_or_refuse(write, rows)
@@ -259,7 +254,7 @@ class LiveTable:
         with self._temporary(rows) as temporary:
             # By the real table's fields, which know where NULL is not allowed.
             fields = tuple(replace(field, is_auto=False) for field in self.table.fields)
-            self._write(replace(temporary, fields=fields), rows)
+            write_rows(self.db, self.connection, replace(temporary, fields=fields), rows)
             names = self.table.name, temporary.name
             table, stage = (self._clause(each, rows.columns) for each in names)
             update = table.update().where(*(table.c[part] == stage.c[part] for part in key))

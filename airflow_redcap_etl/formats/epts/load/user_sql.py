@@ -1,4 +1,4 @@
-"""Users' scripts: the destination's schema, the startup scripts and the finalizer."""
+"""Runs users' scripts: the destination's schema, the startup scripts and the finalizer."""
 
 from airflow_redcap_etl.core.run import Result
 from airflow_redcap_etl.databases.creation import creating_database
@@ -50,11 +50,8 @@ def finalizer_sql(context: Context) -> str | None:
     conf = context.job.config.finalizer
     if not conf or not conf.sql_finalizer_query.strip():
         return None
-    return (
-        scope_of(context)
-        .on(conf.connection_to_use)
-        .sql(conf, "sqlFinalizerQuery", conf.sql_finalizer_query)
-    )
+    scope = scope_of(context).on(conf.connection_to_use)
+    return scope.sql(conf, "sqlFinalizerQuery", conf.sql_finalizer_query)
 
 
 def run_finalizer(context: Context) -> None:

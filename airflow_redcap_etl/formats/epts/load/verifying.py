@@ -1,44 +1,41 @@
-"""The verify step: every row that was read is accounted for, and is where the history says."""
+"""Checks that every row that was read is accounted for, and is where the history says."""
 
 from collections import Counter
 
 import sqlalchemy as sa
 
-from airflow_redcap_etl.core.errors import EtlError
+from airflow_redcap_etl.core.errors import EtlError, counted
 from airflow_redcap_etl.core.run import Result
 from airflow_redcap_etl.engine.table_sizes import count_rows, note_sizes
 from airflow_redcap_etl.formats.epts.job import Pass
 from airflow_redcap_etl.formats.epts.load import outcomes, output
-from airflow_redcap_etl.formats.epts.load.attempt import PAGES_READ, Attempt
+from airflow_redcap_etl.formats.epts.load.attempt import PAGES_READ, RANGE_DONE, VERIFIED, Attempt
 from airflow_redcap_etl.formats.epts.load.history import IS_PLACED, History
 from airflow_redcap_etl.formats.epts.load.loading import retried, retry_rejects
-from airflow_redcap_etl.formats.epts.load.planning import (
-    Context,
-    log,
-    plan_of,
-)
+from airflow_redcap_etl.formats.epts.load.planning import Context, log, plan_of
 from airflow_redcap_etl.formats.epts.load.ranges import ranges_of
-from airflow_redcap_etl.formats.epts.load.table import LiveTable
+from airflow_redcap_etl.formats.epts.load.table import DestinationTable
 from airflow_redcap_etl.formats.epts.plan.keys import SKIPPED, TARGET
 from airflow_redcap_etl.formats.epts.plan.routes import FileRoute, Route, TableRoute
 
 
-def conclude(context: Context, of: Pass) -> Result:
+def verify(context: Context, of: Pass) -> Result:
     if context.is_dry:
         return {}
-    name = outcomes.checkpoint_of(of)
-    found = Attempt(context).once(name, outcomes.Outcomes, lambda: _verify(context, of))
+    found = Attempt(context).once(
+        VERIFIED + of.name, outcomes.Outcomes, lambda: _checked_outcomes(context, of)
+    )
     routes = (route for route in plan_of(context, of).routes if isinstance(route, TableRoute))
     if tables := {str(route.name): route.name for route in routes if str(route.name) in found}:
         note_sizes(context, count_rows(History(context, of).db, tables))
     return outcomes.record(context, found)
 
 
-def _verify(context: Context, of: Pass) -> outcomes.Outcomes:
+def _checked_outcomes(context: Context, of: Pass) -> outcomes.Outcomes:
     plan, attempt = plan_of(context, of), Attempt(context)
     read: dict[Route, int] = dict.fromkeys(plan.routes, 0)
     for unit in plan.units:
-        if len(attempt.all(f"done {unit.name}", bool)) < len(ranges_of(context, of, unit)):
+        if len(attempt.all(RANGE_DONE + unit.name, bool)) < len(ranges_of(context, of, unit)):
             cause = f"Not all of '{unit.extraction.table.name}' has been loaded."
             raise EtlError(cause, "Clear the tasks marked as successful by hand.")
         read |= dict.fromkeys(unit.routes, sum(attempt.all(PAGES_READ + unit.name, int).values()))
@@ -55,7 +52,9 @@ def _verify(context: Context, of: Pass) -> outcomes.Outcomes:
         if counts.total() != 2 * counts[outcomes.READ]:
             faults.append(f"{outcomes.equation(str(route.name), counts)} does not add up.")
         if missing:
-            faults.append(f"{missing:,} rows that were placed in '{route.name}' are not there.")
+            faults.append(
+                f"'{route.name}' has lost {counted(missing, 'row')} that this run placed."
+            )
         if counts.total() or any(route in unit.routes for unit in plan.units):
             parts.append({str(route.name): +counts})
     if faults and not of.operation.skip_final_data_verification:
@@ -71,8 +70,8 @@ def _count_lines(context: Context, route: FileRoute, counts: Counter[str]) -> No
     if guarded:
         log(
             context,
-            f"{route.name}: {guarded:,} cells that a spreadsheet would run as a formula got a"
-            " leading apostrophe. Set csv_exact to leave them as they are.",
+            f"{route.name}: {counted(guarded, 'cell')} that a spreadsheet would run as a formula"
+            " got a leading apostrophe. Set csv_exact to leave them as they are.",
             "warning",
         )
 
@@ -94,6 +93,6 @@ def _count_history(history: History, route: TableRoute, counts: Counter[str]) ->
             sql = f"SELECT COUNT(*) FROM {rows} AND NOT EXISTS ({there})"
             if route.is_indexed(route.key.names):
                 return int(db.execute(connection, sql).scalar_one())
-        table = LiveTable(db, connection, route)
+        table = DestinationTable(db, connection, route)
         placed = (page[TARGET].drop_nulls() for page in history.pages(route, IS_PLACED))
         return sum(table.find(route.key.values(t), [route.key.names]).null_count() for t in placed)

@@ -38,7 +38,7 @@ _FUNCTIONS: dict[str, Callable[..., pl.Expr]] = {
 
 
 def arithmetic(text: str, operand: Callable[[str], pl.Expr]) -> pl.Expr:
-    """``operand`` gives the number that a run of digits and parameters stands for."""
+    """Parse an expression. ``operand`` gives the value of a run of digits and parameters."""
     operands: dict[str, pl.Expr] = {name: pl.lit(value) for name, value in _CONSTANTS.items()}
     wrong = EtlError("This is not an arithmetic expression.", "Use + - * / % ^ and brackets.")
 

@@ -29,6 +29,7 @@ from airflow_redcap_etl.formats.epts.plan.values import (
 )
 
 Compare = Callable[[Any, Any], Any]
+_FIELDS = {"applyCondition": "apply_condition", "srcObjectCondition": "src_object_condition"}
 _CHECK = re.compile(r"ETL_CONF_CHECK\s*\(([^()]*)\)")
 _CHECKS = ("EXISTS", "DOES_NOT_EXIST", "HAS_FIELD", "COUNT_FIELDS", "COUNT_RECORDS")
 _COMPARISONS: dict[type, Compare] = {
@@ -70,9 +71,8 @@ def compared(left: Value, compare: Compare, right: Value) -> Compute:
 class Condition:
     """A condition that holds for a row only if it is true, and not if it is false or NULL."""
 
-    def __init__(
-        self, scope: Scope, sources: DataSources, node: model.Node, key: str, text: str
-    ) -> None:
+    def __init__(self, scope: Scope, sources: DataSources, node: model.Node, key: str) -> None:
+        text = getattr(node, _FIELDS[key])
         self.sources, self._values = sources, Transformers(scope, sources, node, key)
         self._counts: dict[str, Value] = {}
         with at(node, key):

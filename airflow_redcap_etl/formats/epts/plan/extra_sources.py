@@ -21,12 +21,13 @@ from airflow_redcap_etl.formats.epts.plan.values import (
     TYPES,
     Value,
     placed,
+    places_among,
     require,
     series_of,
     with_value,
 )
 
-Stage = Callable[[pl.DataFrame], pl.DataFrame]
+Stage = Callable[[pl.DataFrame], pl.DataFrame]  # adds one data source to a page
 
 
 class ExtraSources:
@@ -59,18 +60,20 @@ class ExtraSources:
         for source in conf.extra_object_data_source:
             (self._add_generated if source.fields_values_generator else self._add_object)(source)
 
-    def _required(self, rows: pl.DataFrame, conf: model.Node, name: str) -> pl.DataFrame:
-        """Leave out the rows that have found nothing, unless the file makes that a failure."""
+    def _checked(
+        self, rows: pl.DataFrame, conf: model.Node, name: str, is_required: bool
+    ) -> pl.DataFrame:
+        """Leave out the rows that lack a required source, unless the file makes that a failure."""
 
         def check(some: pl.DataFrame) -> pl.Series:
             require(~some[FOUND], f"the data source '{name}' has no row", self._on_missing)
             return some[FOUND]
 
-        if self._keeps_rows:
-            return rows
+        if not is_required or self._keeps_rows:
+            return rows.drop(FOUND)
         if self._on_missing is None:
-            return rows.filter(FOUND)
-        return with_value(self.scope, rows, FOUND, placed(check, conf, ""))
+            return rows.filter(FOUND).drop(FOUND)
+        return with_value(self.scope, rows, FOUND, placed(check, conf, "")).drop(FOUND)
 
     def add_table(self, conf: model.Joined, main: TableSchema | None, is_required: bool) -> None:
         """Add a table's first matching row. Without a main table, only its conditions count."""
@@ -78,9 +81,8 @@ class ExtraSources:
         joins, arguments = Joins(self.scope, conf, table), Arguments(self.scope, self.sources)
 
         def of_main(name: str) -> str:
-            return arguments.bind(
-                next(c for c in self.sources.all[0].columns if c.field.name == name).use()
-            )
+            columns = self.sources.all[0].columns
+            return arguments.bind(next(c for c in columns if c.field.name == name).use())
 
         on = join_columns(self.scope, conf, table, main) if main else None
         equalities = on.sql(lambda name: joins.column(joins.main, name), of_main) if on else []
@@ -99,9 +101,7 @@ class ExtraSources:
             sql = f"SELECT {listed} {rest}{order and f' ORDER BY {order}'}"
             lookup = Lookup(reader.db, sql, [column.label for column in columns.values()])
             rows = rows.hstack(lookup.first_rows(rows.select(given), reader.fetch))
-            return (self._required(rows, conf, table.name.name) if is_required else rows).drop(
-                FOUND
-            )
+            return self._checked(rows, conf, table.name.name, is_required)
 
         self.stages.append(stage)
 
@@ -109,16 +109,16 @@ class ExtraSources:
         key = "query" if conf.query.strip() else "script"
         text = conf.query.strip() or self.scope.job.script(conf, conf.script)
         sql = self.scope.sql(conf, key, text, takes_row=True)
-        is_final = conf.relationship_resolution_strategy in ("SKIP", "VALIDATE_ONLY")
+        is_resolved = conf.relationship_resolution_strategy in ("SKIP", "VALIDATE_ONLY")
         with at(conf, key):
             query = RowQuery(self.scope, self.sources, sql, takes_all)
             source = self.sources.add((conf.name,), query.fields(self._first_row))
-        source.final = {field.name for field in source.fields if is_final}
+        source.resolved = {field.name for field in source.fields if is_resolved}
         query.lookup.columns = [column.label for column in source.columns]
         return query, source, key
 
     def _add_query(self, conf: model.Query) -> None:
-        applies = Condition(self.scope, self.sources, conf, "applyCondition", conf.apply_condition)
+        applies = Condition(self.scope, self.sources, conf, "applyCondition")
         if applies.is_never:
             self.sources.absent.add(conf.name.lower())
             return
@@ -127,14 +127,15 @@ class ExtraSources:
         def stage(rows: pl.DataFrame) -> pl.DataFrame:
             is_wanted = applies(rows)
             with at(conf, key):
-                found = query.first_rows(rows, is_wanted if conf.apply_condition else None)
-            rows = rows.hstack(found).with_columns(pl.col(FOUND) | ~is_wanted)
-            return (self._required(rows, conf, conf.name) if conf.required else rows).drop(FOUND)
+                found = query.first_rows(rows.filter(is_wanted))
+            rows = rows.hstack(found.select(pl.all().gather(places_among(is_wanted))))
+            rows = rows.with_columns(pl.col(FOUND).fill_null(True))
+            return self._checked(rows, conf, conf.name, conf.required)
 
         self.stages.append(stage)
 
     def _add_expansion(self, conf: model.Query) -> None:
-        applies = Condition(self.scope, self.sources, conf, "applyCondition", conf.apply_condition)
+        applies = Condition(self.scope, self.sources, conf, "applyCondition")
         query, source, key = self._query(conf, takes_all=True)
 
         def stage(rows: pl.DataFrame) -> pl.DataFrame:
@@ -187,7 +188,9 @@ class ExtraSources:
     def _add_computed(self, conf: model.ObjectSource, values: list[Value]) -> dict[str, Value]:
         fields = [Field(f.name, v.type) for f, v in zip(conf.object_fields, values, strict=True)]
         source = self.sources.add((conf.name,), fields, is_computed=True)
-        source.final = {f.name for f, v in zip(fields, values, strict=True) if v.is_final is True}
+        source.resolved = {
+            f.name for f, v in zip(fields, values, strict=True) if v.is_resolved is True
+        }
         return {column.label: value for column, value in zip(source.columns, values, strict=True)}
 
     def _add_generated(self, conf: model.ObjectSource) -> None:
@@ -206,6 +209,6 @@ class ExtraSources:
             own = {f"made.{name}": series_of(row.get(name) for row in made) for name in given}
             rows = self._with_values(rows.with_columns(**own), labels).drop(*own)
             rows = rows.with_columns(pl.Series(FOUND, map(bool, made), pl.Boolean))
-            return (self._required(rows, conf, conf.name) if conf.required else rows).drop(FOUND)
+            return self._checked(rows, conf, conf.name, conf.required)
 
         self.stages.append(stage)

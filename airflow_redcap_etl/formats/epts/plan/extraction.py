@@ -108,8 +108,8 @@ class Extraction:
         selected = [s for each in aliased.walk() if (s := self._selected.sources.get(each))]
         sources, conf = self.sources.view([*selected, *inherited]), ancestor.destination
         self.extra_sources(sources).add_all(ancestor.conf, ancestor.table)
-        if text := conf.src_object_condition:
-            applies = Condition(self.scope, sources, conf, "srcObjectCondition", text)
+        if conf.src_object_condition:
+            applies = Condition(self.scope, sources, conf, "srcObjectCondition")
             self._stages.append(lambda rows: rows.filter(applies(rows)))
         if ancestor.written and conf.table_alias:
             self._add_written(sources, aliased, conf.table_alias, ancestor.written)
@@ -124,7 +124,7 @@ class Extraction:
         """Add the row that an ancestor's row has become in the destination."""
         table, reader, own = written.table, self.scope.destination, self.key_of(of)
         assert reader
-        source = sources.add((name,), table.fields, is_named_only=True, final=set(table.names))
+        source = sources.add((name,), table.fields, is_named_only=True, resolved=set(table.names))
 
         def stage(rows: pl.DataFrame) -> pl.DataFrame:
             if not (used := [each for each in source.columns if each.field.name in source.used]):
@@ -172,6 +172,10 @@ class Extraction:
     def repeats_rows(self) -> bool:
         return bool(self._repeating or getattr(self.conf, "expansion_query_data_source", None))
 
+    def has_ids_of(self, other: "Extraction") -> bool:
+        """Say whether both read the same table by the same key."""
+        return (self.table.name, self.key) == (other.table.name, other.key)
+
     def is_distinct(self, name: str) -> bool:
         """Return whether no two rows of the main table share a value of this column."""
         if (name,) in (self.table.primary_key, *self.table.unique_keys):
@@ -213,7 +217,8 @@ class Extraction:
 
     def take_digests(self) -> None:
         """From now on, give each row a digest of its values, less those that tracking sets."""
-        ignored = STATE_COLUMNS if self.is_tracked else ()
+        is_tracked = self.is_tracked or any(a.conf.track_processing_state for a in self.ancestors)
+        ignored = STATE_COLUMNS if is_tracked else ()
         self.digested = [name for name in self.table.names if name.lower() not in ignored]
         self.main.used.update(self.digested)
 

@@ -18,6 +18,8 @@ Pairs = list[tuple[str, str]]  # a column of the joined table, and one of the ta
 
 @dataclass(eq=False)
 class Aliased:
+    """One table of a FROM clause, with the tables that are joined to it."""
+
     alias: str
     table: TableSchema
     conf: model.Selection | None = None
@@ -71,11 +73,8 @@ def _pairs(scope: Scope, conf: model.Joinable, joined: TableSchema, main: TableS
     for fields in (each for each in conf.join_fields if each.constant is None):
         own = scope.text(fields, "srcField", fields.src_field)
         other = scope.text(fields, "dstField", fields.dst_field)
-        if (
-            not (joined.field(own) and main.field(other))
-            and joined.field(other)
-            and main.field(own)
-        ):
+        is_reversed = joined.field(other) and main.field(own)
+        if is_reversed and not (joined.field(own) and main.field(other)):
             own, other = other, own  # as older files have them
         own = column(joined, own, fields, "srcField").name
         pairs.append((own, column(main, other, fields, "dstField").name))
@@ -159,7 +158,7 @@ class Joins:
         self.lineage.append(parent)
 
     def _join_shared_parent(self, to: Aliased, conf: model.Selection) -> Aliased | None:
-        """Join it by an outer join, so that a row without its parent is rejected, not missed."""
+        """Left-join the parent that shares the key, so that an orphan is rejected, not missed."""
         table, source = to.table, self.scope.source
         names = [key.parent for key in table.foreign_keys if key.columns == table.primary_key]
         if conf.share_pk_with:
@@ -167,9 +166,7 @@ class Joins:
         parent = next((source.describe(name) for name in names if name != table.name), None)
         if not parent or len(parent.primary_key) != len(table.primary_key):
             if conf.share_pk_with:
-                cause = (
-                    f"The source has no table '{conf.share_pk_with}' with a key like this one's."
-                )
+                cause = f"The source has no table '{conf.share_pk_with}' with such a key."
                 raise conf.error("sharePkWith", cause, "Correct the name.")
             return None
         if any(
@@ -195,17 +192,14 @@ class Joins:
     def _join_table(
         self, to: Aliased, conf: model.Joined, is_inner: bool, outer: list[Aliased]
     ) -> str:
-        """Join a table and its own, and return a column that is NULL only where it has no row."""
+        """Join a table with its joins. Return a column that is NULL only where it has no row."""
         table = self.scope.source_table(conf)
         on = join_columns(self.scope, conf, table, to.table)
-        alias = self._alias(table, conf.table_alias)
-        joined = Aliased(
-            alias, table, conf, not conf.do_not_use_as_datasource, is_inner, outer=outer
-        )
+        alias, is_data = self._alias(table, conf.table_alias), not conf.do_not_use_as_datasource
+        joined = Aliased(alias, table, conf, is_data, is_inner, outer=outer)
         self._join_aux(self._join(joined, to, on), conf)
-        return self.column(
-            joined, on.pairs[0][0] if on.pairs else (table.primary_key or table.names)[0]
-        )
+        name = on.pairs[0][0] if on.pairs else (table.primary_key or table.names)[0]
+        return self.column(joined, name)
 
     def _add_conditions(self, of: Aliased) -> None:
         conf = of.conf
@@ -217,12 +211,13 @@ class Joins:
             (of.on if is_in_join else self.conditions).append(sql)
 
     def _condition(self, of: Aliased, conf: model.Selection, key: str, written: str) -> str:
-        """Return it as SQL. A bare name that several tables have is of the table that it is for."""
+        """Return a table's condition as SQL. An ambiguous column is taken to be that table's."""
         others = [each.table for each in self.main.walk() if each is not of]
 
-        def owner(name: str) -> str | None:
-            own = of.table.field(name)
-            return self.column(of, own.name) if own and any(t.field(name) for t in others) else None
+        def qualified(reference: user_sql.Reference) -> str | None:
+            own = None if reference.table else of.table.field(reference.name)
+            is_shared = any(table.field(reference.name) for table in others)
+            return self.column(of, own.name) if own and is_shared else None
 
         def outer_column(place: Placeholder) -> str:
             for each in of.outer:
@@ -232,10 +227,9 @@ class Joins:
 
         sql = self.scope.sql(conf, key, written, self.takes_row or bool(of.outer))
         if not conf.table_alias and of.alias != of.table.name.name:
-            sql = user_sql.rename_qualifier(
-                sql, self.db, of.table.name.name, self.db.quote(of.alias)
-            )
-        sql = user_sql.qualify_columns(sql, self.db, owner)
+            alias = self.db.quote(of.alias)
+            sql = user_sql.rename_qualifier(sql, self.db, of.table.name.name, alias)
+        sql = user_sql.replace_columns(sql, self.db, qualified)
         return f"({fill(sql, self.db.sql_dialect, '@', outer_column) if of.outer else sql})"
 
     def _named(self, each: Aliased) -> str:

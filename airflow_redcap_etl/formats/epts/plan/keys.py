@@ -57,14 +57,6 @@ def equals_text(values: pl.Series, text: str | None) -> pl.Series:
     return as_text(values).eq_missing(text)
 
 
-def replaced(old: pl.Series, new: pl.Series, where: pl.Series) -> pl.Series:
-    if old.null_count() == len(old):
-        old = pl.repeat(None, len(old), dtype=new.dtype, eager=True).alias(old.name)
-    elif old.dtype != new.dtype:
-        old, new = as_text(old), as_text(new)
-    return new.zip_with(where, old).alias(old.name)
-
-
 def rejected(rows: pl.DataFrame, where: pl.Series, **why: pl.Expr) -> pl.DataFrame:
     """Reject rows with a ``reason``, ``field`` and ``value``. A row keeps its first reason."""
     is_first = pl.lit(where) & pl.col(REASON).is_null()

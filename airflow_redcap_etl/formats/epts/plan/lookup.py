@@ -8,9 +8,9 @@ from typing import Any
 import polars as pl
 
 from airflow_redcap_etl.databases.adapter import Adapter
-from airflow_redcap_etl.databases.placeholders import masked
+from airflow_redcap_etl.databases.placeholders import masked, outermost
 from airflow_redcap_etl.databases.schema import TableName
-from airflow_redcap_etl.formats.epts.plan.sql import Template, blank_brackets
+from airflow_redcap_etl.formats.epts.plan.sql import Template
 
 Fetch = Callable[[str], pl.DataFrame]
 FOUND = "_etl_found"
@@ -49,7 +49,7 @@ class KeyedQuery:
     @classmethod
     def of(cls, sql: str, dialect: str) -> "KeyedQuery | None":
         code = masked(sql, dialect)
-        outer = blank_brackets(code)
+        outer = outermost(code)
         parts = _PLAIN_SELECT.fullmatch(outer)
         if (
             not parts
@@ -105,7 +105,7 @@ class Lookup:
         self.columns, self._takes_all = list(columns), takes_all
         code = masked(sql, db.sql_dialect)
         # Without a limit, a server may drop the order of a subquery.
-        is_limited = re.search(r"\b(?:limit|fetch)\b", blank_brackets(code), _FLAGS)
+        is_limited = re.search(r"\b(?:limit|fetch)\b", outermost(code), _FLAGS)
         limit = 2**62 if takes_all else 1
         self.template = Template(sql if is_limited else f"{sql}\nLIMIT {limit}", db)
         self._is_volatile = bool(_VOLATILE.search(code))
@@ -123,9 +123,8 @@ class Lookup:
     ) -> "Lookup":
         equalities = (f"{db.quote(name)} = @key_{n}" for n, name in enumerate(given))
         where = " AND ".join([*equalities, *also])
-        return cls(
-            db, f"SELECT {db.quote_all(wanted)} FROM {db.quote(table)} WHERE {where}", wanted
-        )
+        sql = f"SELECT {db.quote_all(wanted)} FROM {db.quote(table)} WHERE {where}"
+        return cls(db, sql, wanted)
 
     def for_row(self, row: Mapping[str, Any], number: int = 0) -> str:
         return f"SELECT {number} AS {_ROW}, q.* FROM ({self.template.render(row)}\n) q"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from airflow_redcap_etl.core.errors import ConfigError, Problem, raise_on_errors, suggestion
+from airflow_redcap_etl.core.errors import Problem, raise_on_errors, suggestion
 from airflow_redcap_etl.databases.schema import Field, TableName, TableSchema
 from airflow_redcap_etl.formats.epts.classes import find_class
 from airflow_redcap_etl.formats.epts.config import model
@@ -38,6 +38,8 @@ PARENT_FIELDS = ("parent_field_in_datasource_object", "parent_field_oin_datasour
 
 
 class Feed(NamedTuple):
+    """Says where one destination column's values come from."""
+
     field: Field  # what the values are like
     value: Value
     column: Column | None = None  # if they are taken as they are
@@ -51,6 +53,12 @@ class Feed(NamedTuple):
     @classmethod
     def computed(cls, name: str, value: Value) -> "Feed":
         return cls(Field(name, value.type), value)
+
+    @property
+    def resolved_value(self) -> Value:
+        """Return the value, marked as the destination's own key if its mapping says so."""
+        is_kept = self.resolution in ("SKIP", "VALIDATE_ONLY")
+        return self.value._replace(is_resolved=True) if is_kept else self.value
 
     @property
     def is_computed(self) -> bool:
@@ -102,9 +110,9 @@ class Mapping:
         ]
         self._as_rows = self.sources.as_rows() if self._customs else None
         self._conditions = [
-            Condition(self.scope, sources, node, "srcObjectCondition", text)
+            Condition(self.scope, sources, node, "srcObjectCondition")
             for node in (item, conf)
-            if (text := getattr(node, "src_object_condition", ""))
+            if getattr(node, "src_object_condition", "")
         ]
         of_mappings = (each for mapping in conf.mappings for each in mapping.validators)
         validators = (*item.validators, *item.source.validators, *conf.validators, *of_mappings)
@@ -120,11 +128,9 @@ class Mapping:
         preferred = (found for source in self._preferred if (found := source.column(name)))
         if found := next(preferred, None):
             return found
-        others, inherited = self.sources.having(name), self.extraction.inherited_sources
-        if (
-            len(others := [each for each in others if each.source not in inherited] or others[:1])
-            > 1
-        ):
+        having, inherited = self.sources.having(name), self.extraction.inherited_sources
+        others = [each for each in having if each.source not in inherited] or having[:1]
+        if len(others) > 1:
             owners = " and ".join(each.source.names[0] for each in others)
             fix = "Map it, or name one of them in prefferredDataSource."
             raise node.error(key, f"Column '{name}' could come from {owners}.", fix)
@@ -183,30 +189,17 @@ class Mapping:
             confs = confs[-1:]
         branches: list[tuple[Compute, Feed]] = []
         for conf in confs:
-            applies = Condition(
-                self.scope, self.sources, conf, "applyCondition", conf.apply_condition
-            )
+            applies = Condition(self.scope, self.sources, conf, "applyCondition")
             if not applies.is_never:
                 feed = self._written(conf, field.name, applies)
-                resolution = conf.relationship_resolution_strategy
-                resolution = "SKIP" if conf.skip_relationship_resolution else resolution
-                branches.append((applies, feed._replace(resolution=resolution)))
+                branches.append((applies, feed._replace(resolution=conf.resolution)))
         if not confs[0].apply_condition:
             return branches[0][1]
-        values = [
-            (
-                applies,
-                f.value._replace(is_final=True)
-                if f.resolution in ("SKIP", "VALIDATE_ONLY")
-                else f.value,
-            )
-            for applies, f in branches
-        ]
+        values = [(applies, feed.resolved_value) for applies, feed in branches]
         value = chosen(values, self._default(field) or self._schema_default(field))
         value = value._replace(compute=placed(value.compute, confs[-1], "applyCondition"))
-        origins, resolutions = (
-            {getattr(f, n) for _, f in branches} for n in ("origin", "resolution")
-        )
+        origins = {feed.origin for _, feed in branches}
+        resolutions = {feed.resolution for _, feed in branches}
         return Feed.computed(field.name, value)._replace(
             origin=origins.pop() if len(origins) == 1 else None,
             resolution=resolutions.pop() if len(resolutions) == 1 else None,
@@ -217,11 +210,10 @@ class Mapping:
         conf, given = self.conf, self.scope.job.config.default_field_values
         text = {name.lower(): text for name, text in given.items()}.get(field.name.lower())
         is_asked_for = conf.unmapped_field_behavior == "USE_DEFAULT"
-        if text is None or not (
-            is_asked_for or conf.mapping_resolution_strategy == "MANUAL_WITH_DEFAULTS"
-        ):
-            return None
-        return constant(text)._replace(is_final=True)
+        is_asked_for |= conf.mapping_resolution_strategy == "MANUAL_WITH_DEFAULTS"
+        return (
+            constant(text)._replace(is_resolved=True) if is_asked_for and text is not None else None
+        )
 
     def _schema_default(self, field: Field) -> Value:
         """Return what the column would take by itself, for a page in which only some rows do."""
@@ -229,13 +221,8 @@ class Mapping:
         if not reader or field.is_auto or field.default is None:
             return NULL
         sql = re.sub(r"(?i)\s+on\s+update\s+current_timestamp.*", "", field.default)
-
-        def compute(rows: pl.DataFrame) -> pl.Series:
-            return RowQuery(
-                self.scope.on("dstConnInfo"), self.sources, f"SELECT {sql} AS v"
-            ).first_values(rows)
-
-        return Value(compute, field.type, is_final=True)
+        query = RowQuery(self.scope.on("dstConnInfo"), self.sources, f"SELECT {sql} AS v")
+        return Value(query.first_values, field.type, is_resolved=True)
 
     def _explicit(self) -> dict[str, list[model.Mapping]]:
         """Return the mappings by their column, in the spelling that it first has."""
@@ -254,21 +241,19 @@ class Mapping:
         optional: Collection[str],
         given: dict[str, Feed],
     ) -> None:
-        """Feed these columns of a table that exists. What is ``given`` yields only to a mapping."""
+        """Map these columns of an existing table. A ``given`` feed is used unless one is mapped."""
         self.feeds, self.on_demand = {}, []
         problems: list[Problem] = []
         hidden = {name.lower() for name in self.conf.ignorable_fields}
         explicit: dict[str, list[model.Mapping]] = {}
         for name, confs in self._explicit().items():
-            try:
+            with model.collecting(problems):
                 if name.lower() not in hidden:
                     own = column(table, name, confs[0], "dstField").name
                     explicit.setdefault(own, []).extend(confs)
-            except ConfigError as error:
-                problems += error.problems
         is_automatic = self.conf.mapping_resolution_strategy in ("MANUAL_THEN_AUTO", "AUTO_ONLY")
         for field in needed:
-            try:
+            with model.collecting(problems):
                 if field.name in explicit:
                     self.feeds[field.name] = self._mapped(explicit[field.name], field)
                 elif field.name in given:
@@ -277,8 +262,6 @@ class Mapping:
                     self.feeds[field.name] = Feed.of(found)
                 elif field.name not in optional and (value := self._unfed(table, field)):
                     self.feeds[field.name] = Feed.computed(field.name, value)
-            except ConfigError as error:
-                problems += error.problems
         raise_on_errors(problems)
         self._whole_numbers = {field.name for field in needed if field.type.kind == "integer"}
 
@@ -298,7 +281,7 @@ class Mapping:
         raise conf.error("mapping", cause, fix)
 
     def generate(self, name: TableName) -> TableSchema:
-        """Feed a file or a table that is yet to be made, and say what it is like."""
+        """Map the columns of a file or a table that is yet to be made, and return its schema."""
         self.feeds = {
             label: self._mapped(confs, Field(label, TYPES["string"]))
             for label, confs in self._explicit().items()
@@ -328,9 +311,8 @@ class Mapping:
             replace(feed.field, name=label, nullable=True, is_auto=False, is_computed=False)
             for label, feed in self.feeds.items()
         )
-        return TableSchema(
-            name, fields, primary, tuple(filter(None, unique)), (), main.table.dialect
-        )
+        unique_keys = tuple(filter(None, unique))
+        return TableSchema(name, fields, primary, unique_keys, dialect=main.table.dialect)
 
     def apply(self, rows: pl.DataFrame) -> pl.DataFrame:
         for applies in self._conditions:
@@ -351,9 +333,8 @@ class Mapping:
         if self._customs:
             mapped = self._customised(rows, mapped)
         for prefix, (is_wanted, nested) in self.nested.items():
-            parents = nested.apply(
-                keys.skipped(rows, ~is_wanted(rows) | mapped[keys.REASON].is_not_null())
-            )
+            is_unwanted = ~is_wanted(rows) | mapped[keys.REASON].is_not_null()
+            parents = nested.apply(keys.skipped(rows, is_unwanted))
             mapped = mapped.hstack(parents.select(pl.all().name.prefix(prefix)))
         return mapped
 

@@ -29,13 +29,8 @@ _OPTIONS = (
     "auto_increment_handling_type",
     "table_alias",
 )
-_NO_COLUMNS = (
-    *PARENT_FIELDS,
-    *_OPTIONS,
-    "on_demand_check_condition",
-    "template",
-    "override_fields",
-)
+_INSTRUCTIONS = ("on_demand_check_condition", "template", "override_fields")
+_NO_COLUMNS = (*PARENT_FIELDS, *_OPTIONS, *_INSTRUCTIONS)  # any other argument names a column
 _KEY = "transformer"
 
 
@@ -69,10 +64,8 @@ class _Planner:
         return self.prefix + name
 
     def _table(self, written: str) -> TableSchema:
-        reader, name = (
-            self.scope.destination,
-            TableName.parse(self.scope.text(self.node, _KEY, written)),
-        )
+        reader = self.scope.destination
+        name = TableName.parse(self.scope.text(self.node, _KEY, written))
         assert reader
         if table := reader.describe(name) or self.scope.tables_to_create.get(name):
             return table
@@ -86,10 +79,8 @@ class _Planner:
 
     def parent(self) -> OnDemand:
         route, name = self.route, self.asked.column
-        table, condition = (
-            self._table(self.asked.call.positional[0]),
-            self.named.get("on_demand_check_condition"),
-        )
+        table = self._table(self.asked.call.positional[0])
+        condition = self.named.get("on_demand_check_condition")
         if not condition and not any(map(self.named.get, PARENT_FIELDS)):
             cause = f"This needs {PARENT_FIELDS[0]} or on_demand_check_condition."
             raise EtlError(cause, "Add one, to say how an existing parent is found.")
@@ -98,15 +89,8 @@ class _Planner:
         if not any(key.columns == (name,) for key in route.table.foreign_keys):
             route.added_keys.append(ForeignKey((name,), table.name, table.primary_key))
         conf, sources = self._destination(table)
-        item = model.Item(at=self.node.at)
-        parent = TableRoute(
-            route.extraction,
-            conf,
-            route.operation,
-            f"{route.number} {self.prefix}",
-            item,
-            on_demand_from=sources,
-        )
+        label, item = f"{route.number} {self.prefix}", model.Item(at=self.node.at)
+        parent = TableRoute(route.extraction, conf, route.operation, label, item, sources)
         prefix = f"{self.prefix}parent."
         route.mapping.nested[prefix] = self.asked.applies, parent.mapping
         listed = self.named.get("override_fields", "").replace(",", " ").split()
@@ -122,14 +106,13 @@ class _Planner:
         """Return the dstConf for a new parent, and the data sources that it maps from."""
         node, sources = self.node, self.sources.view(self.sources.all)
         conf = model.Destination(at=node.at, placeholders=node.placeholders)
+        given = self._template_parameters()
         if template := self.named.get("template"):
-            item = read_template_item(
-                self.scope.job.config, node, template, self._template_parameters()
-            )
+            item = read_template_item(self.scope.job.config, node, template, given)
             if len(item.dst_conf) > 1 or item.child_item_conf:
                 raise EtlError(f"The template '{template}' makes more than the one parent row.")
             conf, sources = next(iter(item.dst_conf), conf), self._template_sources(item.source)
-        elif self._template_parameters():
+        elif given:
             raise EtlError("There are template parameters, but no template.", "Add template:name.")
         own = list(self._mappings())
         replaced = {mapping.dst_field.lower() for mapping in own}
@@ -156,12 +139,11 @@ class _Planner:
 
     def _mappings(self) -> Iterator[model.Mapping]:
         """Yield the mappings that the arguments of the form ``column:value`` stand for."""
+        blank = model.Mapping(at=self.node.at, placeholders=self.node.placeholders)
         for name, text in self.named.items():
             if name in _NO_COLUMNS or name.startswith(_TEMPLATE_PARAMETER):
                 continue
-            mapping = model.Mapping(
-                at=self.node.at, placeholders=self.node.placeholders, dst_field=name
-            )
+            mapping = replace(blank, dst_field=name)
             if parse_call(text):
                 yield replace(mapping, transformer=text)
                 continue

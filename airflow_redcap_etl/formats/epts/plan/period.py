@@ -22,7 +22,7 @@ class Period:
     end: datetime | None
     is_backfill: bool
 
-    def is_left_to(self, sources: Iterable[model.Source]) -> bool:
+    def is_selected_by(self, sources: Iterable[model.Source]) -> bool:
         """Say whether an item's own SQL selects by the parameters that this run sets."""
         own = TIME_PARAMETERS if self.is_backfill else ("previousCutoff",)
         nodes = model.nodes(tuple(sources))
@@ -43,15 +43,17 @@ class Period:
         return f"({' OR '.join(terms)})"
 
     def _within(self, joins: Joins, table: Aliased, field: Field) -> str:
-        def literal(moment: datetime) -> str:
-            """Midnight is written as a day, as SQLite compares dates as text."""
-            return joins.db.literal(str(moment.date() if moment.time() == time() else moment))
-
         column, start = joins.column(table, field.name), self.start
         if start and field.type.kind == "date":
             start = datetime.combine(start.date(), time())
         ends = ((">=", start), ("<", self.end))
-        return " AND ".join(f"{column} {sign} {literal(end)}" for sign, end in ends if end)
+        literal = joins.db.literal
+        return " AND ".join(f"{column} {sign} {literal(date_text(at))}" for sign, at in ends if at)
+
+
+def date_text(moment: datetime) -> str:
+    """Write midnight as a day, because SQLite compares dates as text."""
+    return str(moment.date() if moment.time() == time() else moment)
 
 
 def _dates(table: Aliased, listed: Iterable[str]) -> list[Field]:

@@ -1,7 +1,7 @@
-"""Holds one operation's items against the databases."""
+"""Plans one operation: checks its items against the databases, and relates their tables."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -22,12 +22,14 @@ from airflow_redcap_etl.formats.epts.plan.routes import UUID, FileRoute, Relatio
 from airflow_redcap_etl.formats.epts.plan.scope import Scope
 
 MAX_DYNAMIC_ROWS = 1000  # Airflow maps a task 1,024 times at most
-Rows = dict[str, dict[str, Any]]  # by key
-Expand = Callable[[str, Callable[[], Rows]], Rows]  # reads the rows, or recalls them by name
+DynamicRows = dict[str, dict[str, Any]]  # by key
+Expand = Callable[
+    [str, Callable[[], DynamicRows]], DynamicRows
+]  # reads the rows, or recalls them by name
 Targets = Callable[[TableRoute, pl.Series], pl.Series]  # where these source rows went, if known
 
 
-def dynamic_rows(scope: Scope, conf: model.Selection, key: str | None = None) -> Rows:
+def dynamic_rows(scope: Scope, conf: model.Selection, key: str | None = None) -> DynamicRows:
     """Return all rows in key order, or the one with this key even if no longer selected."""
     extraction = Extraction(scope, conf)
     as_rows = extraction.sources.as_rows()
@@ -37,7 +39,7 @@ def dynamic_rows(scope: Scope, conf: model.Selection, key: str | None = None) ->
         frame = extraction.read_by_id(pl.Series([key]))
     if frame.height > MAX_DYNAMIC_ROWS:
         raise conf.error("", f"This gives over {MAX_DYNAMIC_ROWS} rows.", "Narrow its condition.")
-    rows: Rows = {}
+    rows: DynamicRows = {}
     for id, row in zip(frame[ID], as_rows(frame), strict=True):
         rows.setdefault(id, {n: v for n, v in row.items() if not isinstance(v, bytes)})
     return rows
@@ -45,52 +47,37 @@ def dynamic_rows(scope: Scope, conf: model.Selection, key: str | None = None) ->
 
 class Plan:
     def __init__(
-        self,
-        scope: Scope,
-        of: Pass,
-        expand: Expand = lambda name, read: read(),
-        targets: Targets = lambda route, ids: ids.clear(len(ids)),
-        period: Period | None = None,
+        self, scope: Scope, of: Pass, expand: Expand, targets: Targets, period: Period | None
     ) -> None:
         self.scope, self.of, self.operation = scope, of, of.operation
         self._targets, self._period = targets, period
-        self._expansions: dict[model.Selection, Rows] = {}  # which an item's children share
+        self._expansions: dict[model.Selection, DynamicRows] = {}  # which an item's children share
         self._units: dict[tuple[model.Item | None, str], Unit] = {}  # by item and dynamic row
         self.problems: list[Problem] = []
         self.units: list[Unit] = []
         self.routes: list[TableRoute] = []  # also those that only serve as parents
         config = scope.job.config
         self._listed = {name.rpartition(".")[2].lower() for name in config.related_etl_src_tables}
-        self._resting: list[tuple[model.Item, Scope]] = []  # items that are not run
+        self._idle_items: list[tuple[model.Item, Scope]] = []  # items that are not run
         scope.tables_to_create.clear()
         groups = {id(item): group for group, item in of.items.items()}
         untested = config.etl_item_configuration if config.testing_etl_item_configuration else ()
         for item in untested or scope.job.items:
             if id(item) not in groups:
-                self._resting.append((item, scope))
+                self._idle_items.append((item, scope))
                 self._list(item, scope)
         for group, item in of.items.items():
-            with self._collecting():
+            with model.collecting(self.problems):
                 self._add_item(group, item, expand)
         for route in self.routes:  # which grows as parents are found
-            is_asked = (
-                route.link
-                or route.on_demand
-                or any(f.resolution for f in route.mapping.feeds.values())
-            )
+            has_strategy = any(feed.resolution for feed in route.mapping.feeds.values())
+            is_asked = route.link or route.on_demand or has_strategy
             is_copied = config.resolution == "SKIP" and not is_asked
             if not is_copied and (self.operation.action_type != "DELETE" or not route.keeps_keys):
-                with self._collecting():
+                with model.collecting(self.problems):
                     self._relate(route)
         relations.break_cycles(self.routes)
         self.problems += [warning for route in self.routes for warning in route.warnings]
-
-    @contextmanager
-    def _collecting(self) -> Iterator[None]:
-        try:
-            yield
-        except ConfigError as error:
-            self.problems += error.problems
 
     def _list(self, item: model.Item, scope: Scope) -> None:
         for conf in (item.source, *item.destinations, *item.source.extra_table_data_source):
@@ -98,17 +85,16 @@ class Plan:
                 self._listed.add(scope.name_of(conf).name.lower())
 
     def _add_item(self, group: str, item: model.Item, expand: Expand) -> None:
-        name, rows = f"{self.of.name}.{group}", Rows({"": {}})
+        name, rows = f"{self.of.name}.{group}", DynamicRows({"": {}})
         if conf := item.etl_item_src_conf:
             if conf not in self._expansions:
-                self._expansions[conf] = expand(
-                    name, lambda: dynamic_rows(self.scope.with_row({}), conf)
-                )
+                read = partial(dynamic_rows, self.scope.with_row({}), conf)
+                self._expansions[conf] = expand(name, read)
             rows = self._expansions[conf]
         for key, row in rows.items():
             scope = self.scope.with_row(row)
             self._list(item, scope)
-            with self._collecting():
+            with model.collecting(self.problems):
                 self._add_unit(group, item, key, scope)
 
     def _add_unit(self, group: str, item: model.Item, key: str, scope: Scope) -> None:
@@ -128,11 +114,10 @@ class Plan:
         self.units.append(unit)
         self._units[item, key] = unit
         for number, destination in enumerate(item.destinations):
-            with self._collecting():
+            with model.collecting(self.problems):
                 self._add_route(unit, item, destination, f"{unit.name}.{number}", parent_route)
-        if self._period and not self._period.is_left_to(
-            [item.source, *(a.conf for a in ancestors)]
-        ):
+        sources = [item.source, *(each.conf for each in ancestors)]
+        if self._period and not self._period.is_selected_by(sources):
             dates = [name for each in item.destinations for name in each.observation_date_fields]
             if condition := self._period.condition(extraction.joins, dates):
                 extraction.joins.conditions.append(condition)
@@ -149,8 +134,8 @@ class Plan:
         name: str,
         parent: TableRoute | None,
     ) -> None:
-        if (output := self.operation.output_of(item, conf)) != "db":
-            unit.routes.append(FileRoute(unit.extraction, conf, self.operation, name, item, output))
+        if self.operation.output_of(item, conf) != "db":
+            unit.routes.append(FileRoute(unit.extraction, conf, self.operation, name, item))
             return
         route = TableRoute(unit.extraction, conf, self.operation, name, item, parent=parent)
         if not item.etl_item_src_conf:
@@ -173,11 +158,8 @@ class Plan:
     def _remap(self, route: TableRoute, relation: Relation) -> None:
         """Say which source table the values point into, and which route supplies its rows."""
         if route.parent and relation.columns == route.link:
-            extraction = route.parent.extraction
-            relation.source_parent, relation.provider = (
-                (extraction.table, extraction.key),
-                route.parent,
-            )
+            relation.source_parent = route.parent.extraction.table, route.parent.extraction.key
+            relation.provider = route.parent
             return
         relation.source_parent = relations.source_reference(route, relation)
         is_listed = relation.parent.name.name.lower() in self._listed
@@ -186,13 +168,9 @@ class Plan:
         can_find = relation.parent.unique_keys or relation.parent.field(UUID)
         is_shared = relation.columns == route.table.primary_key and can_find
         if is_listed or is_on_demand or (is_shared and relation.source_parent):
-            relation.provider = self._provider(
-                relation, may_copy=is_on_demand or self._is_related(relation)
-            )
-
-    def _is_related(self, relation: Relation) -> bool:
-        names = self.scope.job.config.related_etl_src_tables
-        return any(same_table(TableName.parse(name), relation.parent.name) for name in names)
+            related = map(TableName.parse, self.scope.job.config.related_etl_src_tables)
+            is_related = any(same_table(name, relation.parent.name) for name in related)
+            relation.provider = self._provider(relation, may_copy=is_on_demand or is_related)
 
     def _writing(self, name: TableName) -> list[TableRoute]:
         """Return the routes that load a source table's rows into this table."""
@@ -200,7 +178,7 @@ class Plan:
 
     def _provider(self, relation: Relation, may_copy: bool) -> TableRoute:
         parent = relation.parent.name
-        of_item = self._loaded(relation) or self._revived(relation)
+        of_item = self._of_running_item(relation) or self._of_idle_item(relation)
         if (provider := of_item or self._implied(relation, may_copy)) is None:
             cause = f"The parent table '{parent}' is listed, but the source has nothing like it."
             raise relation.node.error("parents", cause, "Add an item that loads it.")
@@ -212,29 +190,24 @@ class Plan:
             self.routes += [provider, *plan_on_demand(provider)]
         return provider
 
-    def _loaded(self, relation: Relation) -> TableRoute | None:
+    def _of_running_item(self, relation: Relation) -> TableRoute | None:
         """Return the route from the table that the values point into or, without one, any."""
         routes = self._writing(relation.parent.name)
         if relation.source_parent:
             table = relation.source_parent[0].name
-            if direct := [each for each in routes if same_table(each.extraction.table.name, table)]:
-                return direct[0]
-            return None
+            return next((r for r in routes if same_table(r.extraction.table.name, table)), None)
         if routes and len(routes[0].extraction.key.fields) == len(relation.columns):
             relation.source_parent = routes[0].extraction.table, routes[0].extraction.key
             return routes[0]
         return None
 
-    def _revived(self, relation: Relation) -> TableRoute | None:
+    def _of_idle_item(self, relation: Relation) -> TableRoute | None:
         """Return the route of an item that is not run, which still supplies others' parents."""
-        for item, scope in self._resting:
-            if (
-                item.etl_item_src_conf
-                or isinstance(item, model.ChildItem)
-                or not relation.source_parent
-            ):
+        for item, scope in self._idle_items:
+            if item.etl_item_src_conf or isinstance(item, model.ChildItem):
                 continue
-            if not same_table(scope.name_of(item.source), relation.source_parent[0].name):
+            source = relation.source_parent
+            if not (source and same_table(scope.name_of(item.source), source[0].name)):
                 continue
             for number, conf in enumerate(item.destinations):
                 if same_table(scope.name_of(conf), relation.parent.name):
@@ -254,9 +227,8 @@ class Plan:
         conf = model.Destination(at=at, table_name=names[1].name, schema=names[1].schema)
         item = model.Item(at=at, src_conf=source)
         if others := self._writing(names[1]):
-            conf = replace(
-                conf, unique_keys=others[0].conf.unique_keys, parents=others[0].conf.parents
-            )
+            like = others[0].conf
+            conf = replace(conf, unique_keys=like.unique_keys, parents=like.parents)
             with suppress(ConfigError):
                 return self._parent_route(item, conf)
         if may_copy:
@@ -269,7 +241,7 @@ class Plan:
         key = item.manual_map_primary_key_on_field
         extraction = Extraction(self.scope.with_row({}), item.source, key)
         name = f"{self.of.name}.parents"
-        return TableRoute(extraction, conf, self.operation, name, item, only_finds)
+        return TableRoute(extraction, conf, self.operation, name, item, only_finds=only_finds)
 
     @property
     def changing_source(self) -> list[Unit]:

@@ -63,14 +63,13 @@ def resolved_as(route: TableRoute, relation: Relation) -> Iterator[tuple[Relatio
         relation.fallback = dict.fromkeys(relation.columns)
     if resolution == "SKIP":
         return
-    is_final = resolution == "VALIDATE_ONLY" or feed.value.is_final
-    if isinstance(is_final, bool):
-        yield relation, not is_final
+    is_resolved = resolution == "VALIDATE_ONLY" or feed.value.is_resolved
+    if isinstance(is_resolved, bool):
+        yield relation, not is_resolved
         return
     flag = f"{HIDDEN}final_{name}"
-    route.mapping.feeds[flag] = Feed.computed(
-        flag, Value(placed(is_final, route.conf, "mapping"), TYPES["boolean"])
-    )
+    truths = Value(placed(is_resolved, route.conf, "mapping"), TYPES["boolean"])
+    route.mapping.feeds[flag] = Feed.computed(flag, truths)
     for text in ("0", "1"):
         yield replace(relation, condition=(*relation.condition, (flag, text))), text == "0"
 
@@ -84,7 +83,7 @@ def _foreign_keys(route: TableRoute) -> Iterator[ForeignKey]:
 
 
 def _references(conf: model.Parent) -> list[Sequence[model.RefMapping]]:
-    """Return its keys. Its mappings make up one, unless they all refer to the same column."""
+    """Group a parent's mappings by foreign key. They make one, unless all name the same column."""
     if len({each.parent_field_name for each in conf.ref_mapping}) > 1:
         return [conf.ref_mapping]
     return [[each] for each in conf.ref_mapping]
@@ -139,11 +138,8 @@ def source_reference(route: TableRoute, relation: Relation) -> tuple[TableSchema
     ]
     if taken := [feed.origin for feed in feeds if feed.origin]:
         names = tuple(each.field.name for each in taken)
-        owner = (
-            reader.describe(TableName.parse(taken[0].source.names[2]))
-            if taken[0].source.names[2:]
-            else None
-        )
+        table_names = taken[0].source.names[2:]  # a query has none
+        owner = reader.describe(TableName.parse(table_names[0])) if table_names else None
         keys = [key for key in (owner.foreign_keys if owner else ()) if key.columns == names]
         keys.sort(key=lambda key: not same_table(key.parent, choices[0][0]))
         # A declared parent is named on purpose, whatever else the column refers to.
@@ -158,7 +154,7 @@ def source_reference(route: TableRoute, relation: Relation) -> tuple[TableSchema
 
 
 def break_cycles(routes: Sequence[TableRoute]) -> None:
-    """Choose the references that are filled in after the row, the least awkward first."""
+    """Choose the references that are filled in after their row. Nullable and own ones go first."""
 
     def reaches(start: TableRoute, goal: TableRoute) -> bool:
         seen, waiting = set(), [start]

@@ -57,21 +57,21 @@ class OnDemand(NamedTuple):
     overridden: Columns = ()
 
 
+@dataclass(eq=False, repr=False)
 class Route:
-    def __init__(
-        self,
-        extraction: Extraction,
-        conf: model.Destination,
-        operation: model.Operation,
-        name: str,
-        item: model.Item,
-        sources: DataSources | None = None,
-    ) -> None:
-        self.extraction, self.conf, self.operation = extraction, conf, operation
-        self.scope = extraction.scope
-        self.mapping = Mapping(extraction, conf, operation, item, sources or extraction.sources)
+    extraction: Extraction
+    conf: model.Destination
+    operation: model.Operation
+    label: str  # tells it from the job's other routes, and is part of its stored number
+    item: model.Item
+    # If it makes parents on demand out of its item's rows, it sees them through these sources.
+    on_demand_from: DataSources | None = None
+
+    def __post_init__(self) -> None:
+        self.scope, sources = self.extraction.scope, self.on_demand_from or self.extraction.sources
+        self.mapping = Mapping(self.extraction, self.conf, self.operation, self.item, sources)
         self.name = self.mapping.name
-        self.number = self.number_as(name)
+        self.number = self.number_as(self.label)
 
     def number_as(self, name: str) -> int:
         """Return the number under which this route is stored if it has this name."""
@@ -80,17 +80,10 @@ class Route:
 
 
 class FileRoute(Route):
-    def __init__(
-        self,
-        extraction: Extraction,
-        conf: model.Destination,
-        operation: model.Operation,
-        name: str,
-        item: model.Item,
-        output: model.Output,
-    ) -> None:
-        super().__init__(extraction, conf, operation, name, item)
-        self.output = output
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        conf, operation = self.conf, self.operation
+        self.output = output = operation.output_of(self.item, conf)
         if operation.action_type != "CREATE":
             cause = f"{operation.action_type} cannot apply to {output} output."
             raise operation.error("actionType", cause, "Use CREATE, or a database.")
@@ -113,26 +106,15 @@ class Winner:
         return bool(self.tests or self.dates)
 
 
+@dataclass(eq=False, repr=False)
 class TableRoute(Route):
-    def __init__(
-        self,
-        extraction: Extraction,
-        conf: model.Destination,
-        operation: model.Operation,
-        name: str,
-        item: model.Item,
-        only_finds: bool = False,
-        parent: "TableRoute | None" = None,
-        on_demand_from: DataSources | None = None,
-    ) -> None:
-        """Plan a route. One that only finds rows serves a parent that no item loads.
+    only_finds: bool = False  # it serves a parent that no item loads
+    parent: "TableRoute | None" = None  # the route of a child item's parent
 
-        ``parent`` is the route of a child item's parent. A route with ``on_demand_from`` makes
-        parents out of its item's rows, which it sees through those data sources.
-        """
-        super().__init__(extraction, conf, operation, name, item, on_demand_from)
-        self.only_finds, self.is_on_demand = only_finds, on_demand_from is not None
-        self.parent = parent
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        conf, operation, item = self.conf, self.operation, self.item
+        self.is_on_demand = self.on_demand_from is not None
         self.link: Columns = ()  # the columns that refer to the parent item's row
         self.added_keys: list[ForeignKey] = []  # references that the table does not declare
         self.on_demand: list[OnDemand] = []
@@ -158,9 +140,9 @@ class TableRoute(Route):
         self._map()
         self._implied = self._implied_keys()
         self.winner = self._winner()
-        if (operation.deletes_source or extraction.is_tracked) and not only_finds:
-            extraction.take_digests()
-        if operation.action_type != "CREATE" and not only_finds and not self.finding_keys:
+        if (operation.deletes_source or self.extraction.is_tracked) and not self.only_finds:
+            self.extraction.take_digests()
+        if operation.action_type != "CREATE" and not self.only_finds and not self.finding_keys:
             raise conf.error(
                 "uniqueKeys",
                 f"{operation.action_type} cannot find the rows of '{self.name}': a merge gives them"
@@ -169,8 +151,12 @@ class TableRoute(Route):
             )
 
     @property
+    def _inserts(self) -> bool:
+        return self.operation.action_type == "CREATE" and not self.only_finds
+
+    @property
     def is_extract(self) -> bool:
-        """Return whether it keeps keys as DB_EXTRACT did, with nothing said for or against."""
+        """Say whether it keeps keys because it is a DB_EXTRACT whose file asks for no new ones."""
         config = self.scope.job.config
         asks_for_numbers = any(
             level.primary_key_initial_increment_value
@@ -240,7 +226,7 @@ class TableRoute(Route):
             if self.only_finds or not self.keeps_keys:
                 used.update(*self._unique, filter(None, [self._uuid]))
             needed = [each for each in needed if each.name in used]
-        identifies = self._identifies_rows()
+        self.identifies_rows = identifies = self._identifies_rows()
         if self.generates_key and (action == "CREATE" or self.only_finds) and not identifies:
             needed = [each for each in needed if each.name not in key]
         is_optional = action == "CREATE" and self._may_generate_key and self.key.fields[0].is_auto
@@ -255,16 +241,14 @@ class TableRoute(Route):
         self.generates_key |= self._may_generate_key and key[0] not in feeds
         self.patched: Columns = ()  # the only columns that an identified row's update sets
         if identifies and self.conf.identified_record_action == "PATCH_EXISTING":
-            self.patched = tuple(
-                self.mapped(n, self.conf, "patchFields") for n in self.conf.patch_fields
-            )
-        self.identifies_rows = identifies
+            listed = self.conf.patch_fields
+            self.patched = tuple(self.mapped(name, self.conf, "patchFields") for name in listed)
 
     def _identifies_rows(self) -> bool:
-        if not self.conf.identified_record_action or self.operation.action_type != "CREATE":
+        if not (self.conf.identified_record_action and self._inserts):
             return False
-        if self.only_finds or (self.key.names and all(map(self.mapping.maps, self.key.names))):
-            return not self.only_finds
+        if self.key.names and all(map(self.mapping.maps, self.key.names)):
+            return True
         cause = f"No mapping gives the primary key of '{self.name}', so no row is ever identified."
         raise self.conf.error("identifiedRecordAction", cause, "Map the key, or remove this.")
 
@@ -302,7 +286,7 @@ class TableRoute(Route):
 
     def _winner(self) -> Winner:
         conf = self.conf
-        if self.only_finds or self.operation.action_type != "CREATE":
+        if not self._inserts:
             return Winner()
         inherited = None if self.is_on_demand else self.extraction.conf.on_conflict
         if (on_conflict := conf.on_conflict or inherited) == "UPDATE_EXISTING":
@@ -349,7 +333,7 @@ class TableRoute(Route):
         """Return whether some rows may have no unique key to be recognised by on a later run."""
         keys = (Key.of(self.table, key).fields for key in self.reliable_keys)
         is_certain = any(not any(part.nullable for part in key) for key in keys)
-        return self.operation.action_type == "CREATE" and not self.only_finds and not is_certain
+        return self._inserts and not is_certain
 
     @cached_property
     def enforced_keys(self) -> list[Columns]:
@@ -367,12 +351,11 @@ class TableRoute(Route):
     @property
     def first_key(self) -> int | None:
         """Return an empty table's first key, or None if the database numbers the rows."""
-        for level in self._levels:
-            handling = level.auto_increment_handling_type
-            if level is self._levels[-1] and level.primary_key_initial_increment_value:
-                handling = "IGNORE_SCHEMA_DEFINITION"
-            if handling:
-                break
+        conf, item, config = self._levels
+        usual = config.auto_increment_handling_type
+        if config.primary_key_initial_increment_value:
+            usual = "IGNORE_SCHEMA_DEFINITION"
+        handling = conf.auto_increment_handling_type or item.auto_increment_handling_type or usual
         if self.key.fields[0].is_auto and handling != "IGNORE_SCHEMA_DEFINITION":
             return None
         increments = (level.primary_key_initial_increment_value for level in self._levels)

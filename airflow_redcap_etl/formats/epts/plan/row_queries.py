@@ -6,12 +6,12 @@ import polars as pl
 import sqlglot
 
 from airflow_redcap_etl.core.errors import EtlError
-from airflow_redcap_etl.databases.schema import Field, TableSchema
+from airflow_redcap_etl.databases.schema import Field
 from airflow_redcap_etl.formats.epts.config import model
 from airflow_redcap_etl.formats.epts.job import unresolved
 from airflow_redcap_etl.formats.epts.plan import keys
 from airflow_redcap_etl.formats.epts.plan import sql as user_sql
-from airflow_redcap_etl.formats.epts.plan.lookup import FOUND, Lookup, among, stacked
+from airflow_redcap_etl.formats.epts.plan.lookup import Lookup, among, stacked
 from airflow_redcap_etl.formats.epts.plan.scope import Scope, column
 from airflow_redcap_etl.formats.epts.plan.sources import DataSources
 from airflow_redcap_etl.formats.epts.plan.values import TYPES
@@ -60,7 +60,7 @@ class RowQuery:
         self.arguments = arguments.of(self.lookup.template)
 
     def fields(self, first_row: Callable[[], pl.DataFrame] | None = None) -> list[Field]:
-        """Return its columns. If it takes names from its row, it is tried with a real one."""
+        """Return the query's columns. One that takes names from a row is tried with a real row."""
         lookup = self.lookup
         sample = first_row() if first_row and lookup.template.takes_names else None
         if sample is None or sample.height:
@@ -75,19 +75,11 @@ class RowQuery:
             raise EtlError("The item has no row to try this query with.")
         return [Field(name, TYPES["string"]) for name in query.named_selects]
 
-    def first_rows(self, rows: pl.DataFrame, where: pl.Series | None = None) -> pl.DataFrame:
-        """Return its first row for each row. It is not run for those that ``where`` leaves out."""
-        asked = rows.select(self.arguments)
-        if where is None:
-            return self.lookup.first_rows(asked, self.reader.fetch)
-        found = self.lookup.first_rows(asked.filter(where), self.reader.fetch)
-        found = found.hstack([where.arg_true().alias("index")])
-        every_row = asked.with_row_index().select("index")
-        found = every_row.join(found, "index", "left", maintain_order="left").drop("index")
-        return found.with_columns(pl.col(FOUND).fill_null(False))
+    def first_rows(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return self.lookup.first_rows(rows.select(self.arguments), self.reader.fetch)
 
     def first_values(self, rows: pl.DataFrame, width: int = 1) -> pl.Series:
-        """Return the first value of its first row for each row. It has ``width`` columns."""
+        """Return the query's first value for each row. The query has ``width`` columns."""
         self.lookup.columns = [f"column {number}" for number in range(width)]
         return self.first_rows(rows).to_series()
 
@@ -99,7 +91,7 @@ class MappingTable:
         self, scope: Scope, node: model.Node, key: str, names: list[str], condition: str
     ) -> None:
         self.reader, db = scope.source, scope.source.db
-        table: TableSchema = scope.source_table(model.Table(at=node.at, table_name=names[0]))
+        table = scope.source_table(model.Table(at=node.at, table_name=names[0]))
         self.name = table.name.name
         self.old, self.new = (column(table, scope.text(node, key, n), node, key) for n in names[1:])
         self._select = (

@@ -67,7 +67,7 @@ class Reader:
 
     @cached_property
     def identity(self) -> tuple[Any, ...]:
-        """Return its server, then its schema. A file has no server."""
+        """Return the database's server, then its schema. A file has no server."""
         return self.db.identity()
 
     def missing(self, node: model.Node, name: TableName) -> ConfigError:
@@ -79,7 +79,7 @@ class Reader:
 
 @contextmanager
 def at(node: model.Node, key: str) -> Iterator[None]:
-    """Give an error its place in the file."""
+    """Add the file, line and key to an error that the block raises."""
     try:
         yield
     except EtlError as error:

@@ -1,6 +1,6 @@
 """An item's data sources by name. In a frame, each one's columns are ``<its number>.<column>``."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from itertools import count
@@ -20,11 +20,11 @@ class Column(NamedTuple):
         return f"{self.source.number}.{self.field.name}"
 
     @property
-    def is_final(self) -> bool:
-        return self.field.name in self.source.final
+    def is_resolved(self) -> bool:
+        return self.field.name in self.source.resolved
 
     def use(self) -> str:
-        """Return its label. Only the columns that something uses are read."""
+        """Return the column's label, and mark it as used. Only used columns are read."""
         self.source.used.add(self.field.name)
         return self.label
 
@@ -37,7 +37,7 @@ class DataSource:
     is_computed: bool = False
     is_named_only: bool = False  # its columns are never found by their bare names
     used: set[str] = field(default_factory=set)
-    final: set[str] = field(default_factory=set)  # the columns that hold the destination's keys
+    resolved: set[str] = field(default_factory=set)  # the columns that hold the destination's keys
 
     @property
     def columns(self) -> list[Column]:
@@ -59,16 +59,13 @@ class DataSources:
         view.all = list(sources)
         return view
 
-    def preferring(self, first: DataSource | None) -> "DataSources":
-        return self.view([first, *self.all] if first else self.all)
-
     def add(self, names: Sequence[str], fields: Sequence[Field], **more: Any) -> DataSource:
         self.all.append(DataSource(next(self._numbers), tuple(names), fields, **more))
         return self.all[-1]
 
     @property
     def searched(self) -> list[DataSource]:
-        """Return those in which a bare name is looked for."""
+        """Return the sources in which a bare name is looked for."""
         return [source for source in self.all if not source.is_named_only]
 
     def named(self, name: str) -> DataSource | None:
@@ -83,19 +80,11 @@ class DataSources:
     def field_names(self) -> list[str]:
         return [each.name for source in self.all for each in source.fields]
 
-    def as_rows(self) -> "Rows":
-        return Rows(self)
-
-
-class Rows:
-    """Gives rows to users' functions, with each value under ``source.column`` and its bare name."""
-
-    def __init__(self, sources: DataSources) -> None:
-        self.labels: dict[str, str] = {}
-        for source in sources.searched:
+    def as_rows(self) -> Callable[[pl.DataFrame], Iterator[dict[str, Any]]]:
+        """Return what gives rows to users' functions, by ``source.column`` and by bare name."""
+        labels: dict[str, str] = {}
+        for source in self.searched:
             for each in source.columns:
-                self.labels.setdefault(each.field.name, each.use())
-                self.labels[f"{source.names[0]}.{each.field.name}"] = each.label
-
-    def __call__(self, frame: pl.DataFrame) -> Iterator[dict[str, Any]]:
-        return frame.select(**self.labels).iter_rows(named=True)
+                labels.setdefault(each.field.name, each.use())
+                labels[f"{source.names[0]}.{each.field.name}"] = each.label
+        return lambda frame: frame.select(**labels).iter_rows(named=True)

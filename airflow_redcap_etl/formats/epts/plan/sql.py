@@ -11,6 +11,7 @@ from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.databases.placeholders import Placeholder, fill, masked
 
+Span = tuple[int, int]
 Role = Literal["value", "list", "name", "part of a name"]
 _NAMES_FOLLOW = r"(?:\.|\b(?:from|join|into|update|table|as|by|limit|offset)\s+)$"
 OWN_PARAMETER = "_etl_"  # begins the parameters that stand for a row's column
@@ -95,44 +96,22 @@ def one_statement(sql: str, db: Adapter) -> str:
     return sql[: len(code)]
 
 
-def blank_brackets(code: str, opening: str = r"\(") -> str:
-    """Replace by spaces what is in the brackets that begin with this pattern."""
-    letters, depth, begins = list(code), 0, re.compile(opening, re.IGNORECASE)
-    for index, letter in enumerate(code):
-        if depth:
-            depth += {"(": 1, ")": -1}.get(letter, 0)
-            letters[index] = " " if depth else letter
-        elif letter == "(" and begins.match(code, index):
-            depth = 1
-    return "".join(letters)
-
-
-def _rewrite(sql: str, code: str, pattern: str, change: Callable[[str], str | None]) -> str:
-    for found in reversed(list(re.finditer(pattern, code, re.IGNORECASE))):
-        start, end = found.span("name")
-        if new := change(sql[start:end].strip('"`')):
-            sql = sql[:start] + new + sql[end:]
+def _replaced(sql: str, texts: Mapping[Span, str | None]) -> str:
+    """Put each text in the place of its span. A span without a text stays as it is."""
+    for (start, end), text in sorted(texts.items(), reverse=True):
+        sql = sql[:start] + text + sql[end:] if text else sql
     return sql
-
-
-_NAME = r'(?P<name>[^\W\d][\w$]*|" *")'
-
-
-def qualify_columns(sql: str, db: Adapter, owner: Callable[[str], str | None]) -> str:
-    """Replace bare names outside subqueries."""
-    code = blank_brackets(masked(sql, db.sql_dialect), r"\(\s*select\b")
-    return _rewrite(sql, code, rf"""(?<![\w.@$:"]){_NAME}(?![\w$]|\s*[.('])""", owner)
 
 
 def rename_qualifier(sql: str, db: Adapter, old: str, new: str) -> str:
     """Rename a table before its columns, except in a subquery with a table of that name."""
-    letters = list(masked(sql, db.sql_dialect))
-    for column in _parsed(sql, db).find_all(exp.Column):
-        if column.table and old.lower() in _tables_in_reach(column):
-            start, end = _span(column.args["table"])
-            letters[start:end] = " " * (end - start)
-    code, pattern = "".join(letters), rf'(?<![\w.@$"]){_NAME}(?=\.)'
-    return _rewrite(sql, code, pattern, lambda name: new if name.lower() == old.lower() else None)
+    spans = (
+        _span(column.args["table"])
+        for column in _parsed(sql, db).find_all(exp.Column)
+        if column.table.lower() == old.lower() and not column.db
+        if old.lower() not in _tables_in_reach(column)
+    )
+    return _replaced(sql, dict.fromkeys(spans, new))
 
 
 def qualify_tables(sql: str, db: Adapter, locate: Callable[[str], str | None]) -> str:
@@ -144,10 +123,7 @@ def qualify_tables(sql: str, db: Adapter, locate: Callable[[str], str | None]) -
         if not isinstance(table.parent, exp.Update | exp.Insert | exp.Schema)
         if table.name.lower() not in _ctes_in_reach(table)
     }
-    for (start, end), name in sorted(names.items(), reverse=True):
-        if "@" not in sql[start:end] and (new := locate(name)):
-            sql = sql[:start] + new + sql[end:]
-    return sql
+    return _replaced(sql, {at: locate(n) for at, n in names.items() if "@" not in sql[slice(*at)]})
 
 
 class Reference(NamedTuple):
@@ -170,13 +146,9 @@ def replace_columns(sql: str, db: Adapter, change: Callable[[Reference], str | N
         if "@" in sql[start:end]:
             continue
         is_own = column.table.lower() in _tables_in_reach(column)
-        if (not is_own if column.table else not column.parent_select) and (
-            text := change(_reference(column))
-        ):
-            changes[start, end] = text
-    for (start, end), text in sorted(changes.items(), reverse=True):
-        sql = sql[:start] + text + sql[end:]
-    return sql
+        if not is_own if column.table else not column.parent_select:
+            changes[start, end] = change(_reference(column))
+    return _replaced(sql, changes)
 
 
 def _reference(column: exp.Column) -> Reference:
@@ -201,7 +173,7 @@ def _parsed(sql: str, db: Adapter) -> exp.Expr:
         return exp.Null()
 
 
-def _span(name: exp.Expr) -> tuple[int, int]:
+def _span(name: exp.Expr) -> Span:
     return name.meta["start"], name.meta["end"] + 1
 
 

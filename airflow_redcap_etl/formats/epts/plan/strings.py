@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from airflow_redcap_etl.core.errors import EtlError, suggestion
+from airflow_redcap_etl.core.errors import EtlError, counted, suggestion
 from airflow_redcap_etl.formats.epts.plan.keys import as_text
 from airflow_redcap_etl.formats.epts.plan.values import TYPES, Value, require, series_of
 
@@ -77,7 +77,8 @@ def _check_method(name: str, count: int) -> None:
     if (name, count) in _METHODS:
         return
     if counts := [str(taken) for known, taken in _METHODS if known == name]:
-        raise EtlError(f"'{name}' takes {' or '.join(counts)} arguments.", "Commas separate them.")
+        cause = f"'{name}' takes {' or '.join(counts)}, not {counted(count, 'argument')}."
+        raise EtlError(cause, "Commas separate arguments.")
     names = list(dict.fromkeys(known for known, _ in _METHODS))
     fix = suggestion(name, names) or f"Use one of: {', '.join(names)}."
     raise EtlError(f"The method '{name}' is not supported.", fix)

@@ -1,4 +1,4 @@
-"""Computed values. The config's text is parsed first, so a row's value is only ever an operand."""
+"""Computes values. The config's text is parsed first, so a row's value is only ever an operand."""
 
 import re
 from collections.abc import Callable
@@ -50,9 +50,9 @@ class Transformers:
         first: DataSource | None = None,
     ) -> None:
         self.scope, self.node, self.key = scope, node, key
-        self.sources = sources.preferring(first)
+        self.sources = sources.view([first, *sources.all] if first else sources.all)
         self._written: str | None = None  # the value that a transformer without an input works on
-        self._takes_null = False  # something around it has a use for a NULL
+        self._takes_null = False  # a default or an outer call deals with a NULL
 
     def value(self, conf: model.Computed, written: str | None, implied: str = "") -> Value:
         """Return a field's value. A call without an input works on ``written`` or ``implied``."""
@@ -74,9 +74,9 @@ class Transformers:
         if conf.default_value is not None:
             default = self._simple(conf.default_value)
             is_from_row = any(map(self.sources.having, PARAMETER.findall(conf.default_value)))
-            default = default._replace(is_final=not is_from_row)
+            default = default._replace(is_resolved=not is_from_row)
             if value.type.kind == "integer" and re.fullmatch(r"-?\d{1,18}", conf.default_value):
-                default = constant(int(conf.default_value), value.type)._replace(is_final=True)
+                default = constant(int(conf.default_value), value.type)._replace(is_resolved=True)
             value = values.first_of([value, default])
         value = values.converted(value, conf.data_type)
         if conf.null_value_behavior in (ABORT, MARK):
@@ -143,7 +143,7 @@ class Transformers:
         return pl.lit(scope.values[name]), TYPES["string"]
 
     def _spelled(self, name: str, params_first: bool) -> pl.Expr:
-        """Return it as text. A row's number that equals its param is spelled like it: 08 for 8."""
+        """Return a value as text. A row's 8 is spelled 08 if the param of its name is 08."""
         value, type_ = self._parameter(name, params_first)
         if not value.meta.is_column():  # a function of a literal would not fill the column
             return pl.lit(as_text(pl.select(value).to_series()).item(), pl.String)
@@ -232,9 +232,8 @@ class Transformers:
         if older and not re.search(r"(?<!\\)\)\s*\.\s*\w+\(", older["given"]):
             # Brackets, quotes and columns' names are plain text in this spelling.
             given = [each.strip() for each in older["given"].split(",")] if older["given"] else []
-            return chained(
-                self._text(older["text"]), [(older["method"], [*map(self._text, given)])]
-            )
+            method = older["method"], [*map(self._text, given)]
+            return chained(self._text(older["text"]), [method])
         on_null, inner = call.named.get("null_operand_behavior"), copy(self)
         inner._takes_null |= on_null is not None
 
@@ -259,7 +258,7 @@ class Transformers:
                 require(lacks, f"the value is not in {table.name}", on_missing, old)
             return values.overlaid(new, old, lacks) if on_missing == "USE_INPUT" else new
 
-        value = Value(compute, table.new.type, is_final=True)
+        value = Value(compute, table.new.type, is_resolved=True)
         if on_missing == "USE_INPUT":
             return value._replace(type=values.common_type([value, given]))
         return value

@@ -43,10 +43,8 @@ class Validator:
             return found.is_null() == (kind == "IS_NULL")
         if kind == "EXISTS":
             return keys.as_text(found).fill_null("") != ""
-        value, compare = (
-            Value(lambda _: found, self.value.type),
-            _COMPARISONS.get(kind, operator.eq),
-        )
+        value = Value(lambda _: found, self.value.type)
+        compare = _COMPARISONS.get(kind, operator.eq)
         type_ = TYPES["double" if kind in _COMPARISONS else "string"]
         tests = (compared(value, compare, constant(v, type_)) for v in self.rule.expected_value)
         holds: pl.Series = reduce(operator.or_, (test(rows) for test in tests)).fill_null(False)

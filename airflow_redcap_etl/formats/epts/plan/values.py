@@ -30,16 +30,18 @@ _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 class Value(NamedTuple):
     compute: Compute
     type: DataType
-    # Says, for all rows or for each, that it is a key of the destination's and is not remapped.
-    is_final: bool | Compute = False
+    # Whether it already is a key in the destination, and so is not remapped. It may vary by row.
+    is_resolved: bool | Compute = False
 
     @classmethod
     def of(cls, column: Column) -> "Value":
         label = column.use()
-        return cls(lambda rows: rows[label], column.field.type, column.is_final)
+        return cls(lambda rows: rows[label], column.field.type, column.is_resolved)
 
-    def finality(self, rows: pl.DataFrame) -> pl.Series:
-        return self.is_final(rows) if callable(self.is_final) else every(rows, self.is_final)
+    def resolved_rows(self, rows: pl.DataFrame) -> pl.Series:
+        return (
+            self.is_resolved(rows) if callable(self.is_resolved) else every(rows, self.is_resolved)
+        )
 
 
 @dataclass(eq=False)
@@ -84,13 +86,18 @@ def constant(value: Any, type_: DataType = TYPES["string"]) -> Value:
 NULL = constant(None)
 
 
+def places_among(where: pl.Series) -> pl.Series:
+    """Return each row's position among the rows that are chosen, or NULL if it is not chosen."""
+    return pl.select(pl.when(where).then(where.cum_sum() - 1)).to_series()
+
+
 def on_rows(compute: Compute, rows: pl.DataFrame, where: pl.Series) -> pl.Series:
     """Compute a value for some of the rows, and leave it NULL in the others."""
     if where.all():
         return compute(rows)
     if not where.any():
         return NULL.compute(rows)
-    places = pl.select(pl.when(where).then(where.cum_sum() - 1)).to_series()
+    places = places_among(where)
     try:
         return compute(rows.filter(where)).gather(places)
     except RowFaults as faults:
@@ -103,7 +110,11 @@ def overlaid(values: pl.Series, others: pl.Series, where: pl.Series) -> pl.Serie
     """Return the values, with the others in their place where that is asked for."""
     if others.filter(where).null_count() == where.sum():
         return pl.select(pl.when(~where).then(values)).to_series()
-    return keys.replaced(values, others, where)
+    if values.null_count() == len(values):
+        values = others.clear(len(values)).alias(values.name)
+    elif values.dtype != others.dtype:
+        values, others = as_text(values), as_text(others)
+    return others.zip_with(where, values).alias(values.name)
 
 
 def common_type(values: Sequence[Value]) -> DataType:
@@ -113,8 +124,8 @@ def common_type(values: Sequence[Value]) -> DataType:
     return TYPES["long" if {each.kind for each in types} == {"integer"} else "string"]
 
 
-def _finality(values: Sequence[Value], of_each_row: Compute) -> bool | Compute:
-    known = {value.is_final for value in values if value is not NULL}
+def _resolved_state(values: Sequence[Value], of_each_row: Compute) -> bool | Compute:
+    known = {value.is_resolved for value in values if value is not NULL}
     return True in known if known in ({True}, {False}, set()) else of_each_row
 
 
@@ -128,16 +139,16 @@ def first_of(values: Sequence[Value]) -> Value:
             found = overlaid(found, on_rows(value.compute, rows, lacks), lacks)
         return found
 
-    def finality(value: Value) -> Value:
+    def resolved_rows(value: Value) -> Value:
         def where_given(rows: pl.DataFrame) -> pl.Series:
-            return on_rows(value.finality, rows, value.compute(rows).is_not_null())
+            return on_rows(value.resolved_rows, rows, value.compute(rows).is_not_null())
 
         return Value(where_given, TYPES["boolean"])
 
-    def is_final(rows: pl.DataFrame) -> pl.Series:
-        return first_of(list(map(finality, values))).compute(rows)
+    def is_resolved(rows: pl.DataFrame) -> pl.Series:
+        return first_of(list(map(resolved_rows, values))).compute(rows)
 
-    return Value(compute, common_type(values), _finality(values, is_final))
+    return Value(compute, common_type(values), _resolved_state(values, is_resolved))
 
 
 def chosen(branches: Sequence[tuple[Compute, Value]], otherwise: Value) -> Value:
@@ -155,12 +166,12 @@ def chosen(branches: Sequence[tuple[Compute, Value]], otherwise: Value) -> Value
     return Value(
         lambda rows: choose(rows, lambda value: value.compute),
         common_type(values),
-        _finality(values, lambda rows: choose(rows, lambda value: value.finality)),
+        _resolved_state(values, lambda rows: choose(rows, lambda value: value.resolved_rows)),
     )
 
 
 def placed(compute: Compute, node: model.Node, key: str) -> Compute:
-    """Give each failure its place in the file."""
+    """Return the computation, with the file, line and key added to its failures."""
 
     def at_place(rows: pl.DataFrame) -> pl.Series:
         try:
@@ -200,7 +211,7 @@ def with_value(scope: Scope, rows: pl.DataFrame, name: str, compute: Compute) ->
 def converted(value: Value, kind: model.ValueType | None) -> Value:
     if kind is None:
         return value
-    return Value(lambda rows: _as_kind(value.compute(rows), kind), TYPES[kind], value.is_final)
+    return Value(lambda rows: _as_kind(value.compute(rows), kind), TYPES[kind], value.is_resolved)
 
 
 def as_numbers(texts: pl.Series) -> pl.Series:
@@ -229,9 +240,8 @@ def _as_kind(values: pl.Series, kind: model.ValueType) -> pl.Series:
         require(days.is_null() & texts.is_not_null(), NOT_A_DATE)
         return texts
     if kind == "boolean":
-        truths = texts.str.to_lowercase().replace_strict(
-            _TRUTHS, default=None, return_dtype=pl.Boolean
-        )
+        lower = texts.str.to_lowercase()
+        truths = lower.replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
         require(truths.is_null() & texts.is_not_null(), "a value here is neither true nor false")
         return truths
     # Long numbers do not survive a double.
