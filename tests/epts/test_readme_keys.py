@@ -129,3 +129,12 @@ def test_rows_are_loaded_in_the_order_asked_for(source, sqlite, tmp_path, fields
     assert "".join(uuid for uuid, _ in sqlite.rows(NAMES)) == expected
     order["fields"] = ["nme"]
     assert "Did you mean 'name'" in str(problems(write(tmp_path, source, sqlite, person)))
+
+
+def test_a_query_may_apply_to_no_row_of_a_page(source, sqlite, tmp_path):
+    query = {"name": "q", "query": "SELECT MAX(uuid) AS last FROM visit WHERE person_id = @id"}
+    query |= {"applyCondition": "name = 'Ann'", "required": True}
+    person = item("person", {"tableName": "copy"}, extraQueryDataSource=query)
+    create(sqlite, "copy (uuid TEXT, last TEXT)")
+    run(write(tmp_path, source, sqlite, person, operation={"processingBatch": 1}))
+    assert sqlite.rows("SELECT * FROM copy ORDER BY 1") == [("a", "w"), ("b", None), ("c", None)]
