@@ -27,7 +27,6 @@ from airflow_redcap_etl.formats.redcap.load.connections import Context, LoadData
 from airflow_redcap_etl.formats.redcap.load.design import Design, design_of
 from airflow_redcap_etl.formats.redcap.load.history import obstacles
 from airflow_redcap_etl.formats.redcap.load.history.store import HistoryStore
-from airflow_redcap_etl.formats.redcap.load.live import refuse_refill, why_not_intact
 from airflow_redcap_etl.formats.redcap.load.plan import (
     EarlierTables,
     Mode,
@@ -43,6 +42,7 @@ from airflow_redcap_etl.formats.redcap.load.run_log import about
 from airflow_redcap_etl.formats.redcap.load.selection import RecordListing
 from airflow_redcap_etl.formats.redcap.load.snapshot import ProjectSnapshot, for_each_task
 from airflow_redcap_etl.formats.redcap.load.stored import StoredSchema
+from airflow_redcap_etl.formats.redcap.load.table_checks import refuse_refill, why_not_intact
 
 MAX_PAGES_HELD = 16  # where one writer at a time means that a batch is read before it is written
 
