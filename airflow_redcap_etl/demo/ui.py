@@ -57,7 +57,8 @@ def _life_of(project: Project) -> Iterator[str]:
             enrol(project, random, saved_now=True)
         return f"{people} more people enrol"
 
-    yield recruit(30)
+    project.save("1003", {"weight_kg": "about 80"}, event="baseline_arm_1")
+    yield f"{recruit(30)}, and a weight is mistyped"
     token, project.token = project.token, "withdrawn"
     yield "its token is withdrawn, so this run is meant to fail"
     project.token = token
