@@ -59,6 +59,11 @@ UNION ALL
 SELECT table_name, 'index', index_name, column_name FROM information_schema.statistics
  WHERE table_schema = {SCHEMA} AND table_name IN :names AND index_name <> 'PRIMARY'
 """
+# Older servers lack some of these.
+_INNODB = """
+SHOW VARIABLES
+WHERE Variable_name IN ('innodb_strict_mode', 'innodb_page_size', 'innodb_default_row_format')
+"""
 NEEDS_SUPER = 1419  # a server with a binary log says this before it checks the right to a trigger
 # The server checks a right before it looks for the table, so these can only fail.
 _RIGHT_PROBES = {
@@ -155,14 +160,17 @@ class MySql(MySqlConnector, Adapter):
             return self._ask_server(connection)
 
     def _ask_server(self, connection: sa.Connection) -> Server:
-        sql = (
-            "SELECT @@max_allowed_packet, @@lower_case_table_names, @@character_set_database,"
-            " @@innodb_strict_mode, @@innodb_page_size"
+        sql = "SELECT @@max_allowed_packet, @@lower_case_table_names, @@character_set_database"
+        packet, folds_names, character_set = self.execute(connection, sql).one()
+        innodb = {name: value.lower() for name, value in self.execute(connection, _INNODB)}
+        return Server(
+            packet,
+            folds_names,
+            character_set,
+            is_strict=innodb.get("innodb_strict_mode") == "on",
+            page_bytes=int(innodb.get("innodb_page_size", 16_384)),
+            has_compact_rows=innodb.get("innodb_default_row_format") != "dynamic",
         )
-        facts = self.execute(connection, sql).one()
-        row_format = self.execute(connection, "SHOW VARIABLES LIKE 'innodb_default_row_format'")
-        is_compact = [row[1].lower() for row in row_format] != ["dynamic"]  # 5.6 has no row
-        return Server._make([*facts, is_compact])
 
     def require_supported_version(self, connection: sa.Connection) -> None:
         super().require_supported_version(connection)
