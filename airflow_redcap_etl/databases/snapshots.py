@@ -44,7 +44,7 @@ def hold_tables(db: Adapter, wanted: Sequence[TableSchema]) -> Iterator[HeldTabl
                     tables[table.name] = HeldTable(table, partial(_read_file, db, file))
             yield HeldTables(tables)
         return
-    with db.reading() as connection:
+    with db.session() if db.access.sessions_read_faster else db.reading() as connection:
         for statement in db.access.snapshot_statements:
             db.execute(connection, statement)
         for name in (table.name for table in wanted):

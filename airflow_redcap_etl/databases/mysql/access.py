@@ -42,6 +42,7 @@ class MySqlAccess(Access):
     db: "MySql"
     foreign_key_switch = "SET foreign_key_checks = {}"
     server_database = "information_schema"
+    sessions_read_faster = True
     snapshot_statements = (
         "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
         "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
