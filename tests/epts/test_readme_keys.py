@@ -138,3 +138,18 @@ def test_a_query_may_apply_to_no_row_of_a_page(source, sqlite, tmp_path):
     create(sqlite, "copy (uuid TEXT, last TEXT)")
     run(write(tmp_path, source, sqlite, person, operation={"processingBatch": 1}))
     assert sqlite.rows("SELECT * FROM copy ORDER BY 1") == [("a", "w"), ("b", None), ("c", None)]
+
+
+def test_the_source_of_dynamic_items_has_a_src_confs_data_sources(source, sqlite, tmp_path):
+    query = {"name": "q", "query": "SELECT person_id AS chosen FROM visit WHERE id = @id"}
+    rows = {
+        "tableName": "visit",
+        "extraConditionForExtract": "id = 1",
+        "extraQueryDataSource": query,
+    }
+    person = item("person", extraConditionForExtract="id = @chosen") | {"etlItemSrcConf": rows}
+    run(write(tmp_path, source, create(sqlite, *PEOPLE), person))
+    assert sqlite.rows(NAMES) == [("a", "Ann")]
+    wrong = {"name": "n", "value": "@uuid", "dataType": "int"}
+    rows["extraObjectDataSource"] = {"name": "o", "objectFields": wrong}
+    assert "not a number" in str(problems(write(tmp_path, source, sqlite, person)))

@@ -298,7 +298,7 @@ class Destination(Table, frozen=True, kw_only=True):
 class Item(KeyOptions, frozen=True, kw_only=True):
     src_conf: Source | None = None
     dst_conf: tuple[Destination, ...] = ()
-    etl_item_src_conf: Selection | None = None
+    etl_item_src_conf: Source | None = None
     disabled: bool = False
     create_dst_table_if_not_exists: bool = False
     threading_mode: Threading | None = None

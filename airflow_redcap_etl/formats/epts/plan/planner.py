@@ -14,7 +14,7 @@ from airflow_redcap_etl.formats.epts.config import model
 from airflow_redcap_etl.formats.epts.job import Pass
 from airflow_redcap_etl.formats.epts.plan import relations
 from airflow_redcap_etl.formats.epts.plan.extraction import Ancestor, Extraction, Written
-from airflow_redcap_etl.formats.epts.plan.keys import ID, digest
+from airflow_redcap_etl.formats.epts.plan.keys import ID, REASON, digest
 from airflow_redcap_etl.formats.epts.plan.on_demand import plan_on_demand
 from airflow_redcap_etl.formats.epts.plan.period import Period
 from airflow_redcap_etl.formats.epts.plan.relations import same_table
@@ -39,6 +39,8 @@ def dynamic_rows(scope: Scope, conf: model.Selection, key: str | None = None) ->
         frame = extraction.read_by_id(pl.Series([key]))
     if frame.height > MAX_DYNAMIC_ROWS:
         raise conf.error("", f"This gives over {MAX_DYNAMIC_ROWS} rows.", "Narrow its condition.")
+    for id, reason in frame.select(ID, REASON).drop_nulls().head(1).iter_rows():
+        raise conf.error("", f"For the row with the key {id}, {reason}.", "Correct or exclude it.")
     rows: DynamicRows = {}
     for id, row in zip(frame[ID], as_rows(frame), strict=True):
         rows.setdefault(id, {n: v for n, v in row.items() if not isinstance(v, bytes)})
