@@ -4,6 +4,7 @@ import pytest
 import sqlalchemy as sa
 
 from tests.support.loads import load, refused, said
+from tests.support.tidy import load_project
 
 pytestmark = pytest.mark.every_database
 
@@ -58,3 +59,14 @@ def test_what_a_routine_may_have_added_is_dropped_by_name(study, postgres, confi
 
     assert "went with the old table: index 'by_age' on 'main'" in said(load(config))
     assert "by_age" in indexes(postgres, "main")
+
+
+def test_a_tidy_tables_column_keeps_its_values(study, database):
+    load_project(study, database)
+    database.execute("ALTER TABLE visit ADD reviewed INT", "UPDATE visit SET reviewed = 1")
+    study.save("3", {"weight": 5}, instance=1)
+
+    for full in (False, True):
+        load_project(study, database, full=full)
+        assert database.rows("SELECT DISTINCT reviewed FROM visit") == [(1,)]
+    assert database.rows("SELECT record_id FROM visit WHERE weight = 5") == [("3",)]
