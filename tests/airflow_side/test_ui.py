@@ -27,14 +27,14 @@ def page(airflow):
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET.split())
-        context = browser.new_context(viewport={"width": 1440, "height": 1000}, timezone_id="UTC")
+        context = browser.new_context(
+            viewport={"width": 1440, "height": 1000}, timezone_id="UTC", reduced_motion="reduce"
+        )
+        # Airflow's login form and home page would each take seconds to draw.
+        login = {"name": "_token", "value": airflow.log_in(), "httpOnly": True}
+        context.add_cookies([login | {"url": f"{airflow.url}/"}])
         page = context.new_page()
         page.set_default_timeout(PATIENCE_MS)
-        page.goto(f"{airflow.url}/")
-        page.fill("input[name=username]", "admin")
-        page.fill("input[name=password]", airflow.password)
-        page.click("button[type=submit]")
-        page.get_by_role("link", name="Loads").wait_for()
         faults = page.faults = []
         own = (airflow.url, "blob:")
         page.on("pageerror", lambda error: faults.append(error))
@@ -107,6 +107,7 @@ def test_from_a_new_connection_to_the_loads_tab(airflow, page, redcap, sqlite, t
     assert sqlite.rows("SELECT age FROM visit ORDER BY record_id") == [(9,), (8,), (None,)]
 
     page.goto(f"{airflow.url}/plugin/all-loads")
+    expect(page.get_by_role("link", name="Loads")).to_be_visible()
     frame = page.frame_locator("iframe[title=Loads]")
     expect(frame.get_by_role("row", name="clicked")).to_contain_text("Up to date")
     frame.get_by_role("link", name="clicked").click()
