@@ -168,7 +168,7 @@ def test_typed_formats_keep_every_value(tmp_path, format):
 
 
 def test_duckdb_takes_more_notes_than_fit_in_its_memory(tmp_path, monkeypatch):
-    monkeypatch.setitem(duckdb_writer._SETTINGS, "memory_limit", "24MB")
+    monkeypatch.setattr(duckdb_writer, "MEMORY_BYTES", 24 << 20)
     notes = pl.DataFrame({"note": [Random(n).randbytes(1 << 19).hex() for n in range(32)]})
     assert (
         READERS["duckdb"](written(tmp_path, "duckdb", notes)[0], {"name": "odd"})

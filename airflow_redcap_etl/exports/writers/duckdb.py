@@ -15,8 +15,9 @@ from airflow_redcap_etl.exports.names import Naming
 from airflow_redcap_etl.exports.target import Target
 from airflow_redcap_etl.exports.writers.base import Writer, description
 
+# DuckDB fills whatever memory it may use, and needs a block at a time for each column.
+MEMORY_BYTES, COLUMN_BYTES = 140 << 20, 256 << 10
 _SETTINGS: dict[str, Any] = {
-    "memory_limit": "256MB",
     "threads": 1,  # each more would hold a row group of its own
     "autoinstall_known_extensions": False,
     "storage_compatibility_version": "v1.3.0",  # the oldest that compresses text quickly
@@ -53,6 +54,8 @@ class DuckdbWriter(Writer):
         comments = {f"COLUMN {name}.{_quoted(c.name)}": description(c) for c in table.columns}
         with _reporting_disk():
             database = self._database
+            limit = MEMORY_BYTES + COLUMN_BYTES * len(table.columns)
+            database.execute(f"SET memory_limit = '{limit}B'")
             database.begin()
             database.from_arrow(_Stream(table.schema.to_frame())).create(name)
             for column in (column for column in table.columns if column.dtype == pl.Time):
@@ -95,7 +98,7 @@ def _reporting_disk() -> Iterator[None]:
     try:
         yield
     except duckdb.OutOfMemoryException:
-        cause = "A table is too wide for the memory that DuckDB may use."
+        cause = "A table has rows that are too large for the memory that DuckDB may use."
         raise EtlError(cause, "Export it as Parquet, which DuckDB reads too.") from None
     except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException):
         raise TransientError("DuckDB could not write its file.", "Is the disk full?") from None
