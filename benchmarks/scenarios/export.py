@@ -19,7 +19,7 @@ PEER = Path(__file__).parents[1] / "peers" / "export_pandas.py"
 def run(bench: Bench) -> Iterator[Result]:
     for shape in bench.options.shape or ["longitudinal"]:
         with served(bench, shape, needs_peer=False) as project:
-            for kind in bench.destinations("postgresql", "sqlite"):
+            for kind in bench.destinations("postgresql", "mariadb", "sqlite"):
                 with bench.fresh(kind) as database, bench.folder() as folder:
                     assert isinstance(database, Database), "pandas reads only databases."
                     config = write_task(folder / "study.ini", project, database, settings=UNLIMITED)
