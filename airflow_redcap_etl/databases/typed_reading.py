@@ -19,6 +19,7 @@ _TIMES: dict[str, pl.DataType] = {
 }
 # A kind that a load declares, and the kind that some database stores it as.
 _STAND_INS = {("boolean", "integer"), ("datetime", "instant"), ("time", "text")}
+_ISO_DAY = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _BEYOND_MICROSECONDS = r"\.[0-9]{6,}[1-9]"
 
 
@@ -63,16 +64,16 @@ class TypedReader:
 
     def _fit_to_values(self, fields: Sequence[Field]) -> None:
         """Give each column the first type that holds all its values. Text always does."""
-        plain: list[pl.DataType] = [pl.Int64(), pl.Float64()]
+        numbers: list[pl.DataType] = [pl.Int64(), pl.Float64()]
         candidates = {
-            field.name: [*plain] if field.type.kind == "any" else [self.dtypes[field.name]]
+            field.name: numbers if field.type.kind == "any" else [self.dtypes[field.name]]
             for field in fields
         }
         places = {field.name: 0 for field in fields if field.type.kind == "decimal"}
         wholes = dict(places)
         for frame in self._table.read(list(candidates)):
             for values in (values for values in frame if values.count()):
-                name, is_text = values.name, values.dtype == pl.String
+                name = values.name
                 if values.dtype == pl.Binary:
                     self.dtypes[name], candidates[name] = pl.Binary(), []
                 elif name in places:
@@ -83,11 +84,7 @@ class TypedReader:
                     wholes[name] = max(wholes[name], before.fill_null(0).sort()[-1])
                     places[name] = max(places[name], after.fill_null(0).sort()[-1])
                 else:
-                    candidates[name] = [
-                        dtype
-                        for dtype in candidates[name]
-                        if not (is_text and dtype in plain) and _exactly(values, dtype) is not None
-                    ]
+                    candidates[name] = [each for each in candidates[name] if _holds(each, values)]
         for field in fields:
             name, fitting = field.name, candidates[field.name]
             if fitting and name in places:
@@ -101,6 +98,15 @@ class TypedReader:
 def _dtype(type_: DataType) -> pl.DataType:
     dtype = _TIMES.get(type_.kind) or dtype_of(type_)
     return pl.Decimal(20, 0) if dtype == pl.UInt64 else dtype  # few formats have unsigned numbers
+
+
+def _holds(dtype: pl.DataType, values: pl.Series) -> bool:
+    """Say whether values are plainly of a type. The text 007 is no number, and 1-2-3 is no date."""
+    if values.dtype == pl.String:
+        is_dated = dtype.base_type() in (pl.Date, pl.Datetime)
+        if dtype.is_numeric() or (is_dated and not values.str.contains(_ISO_DAY).all()):
+            return False
+    return _exactly(values, dtype) is not None
 
 
 def _exactly(values: pl.Series, dtype: pl.DataType) -> pl.Series | None:

@@ -107,6 +107,7 @@ def test_columns_that_sql_added_get_a_type_that_holds_their_values(redcap, datab
             "n": ("", "2", 2),
             "mixed": ("", "record_id", "1"),
             "odd": ("DATE", "'?'", "?"),
+            "short": ("DATE", "'02-01-20'", "02-01-20"),
             "whole": ("INT", "3", 3),
             "unknown": ("INT", "'n/a'", "n/a"),
             "flag": ("BOOLEAN", "2", "2"),
