@@ -73,8 +73,7 @@ def demo(
     from airflow_redcap_etl.demo import run_demo
 
     local_path(str(folder or ""))
-    if run_demo(folder, ui):
-        raise Failed
+    run_demo(folder, ui)
 
 
 def _show_version(asked: bool) -> None:

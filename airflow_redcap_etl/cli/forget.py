@@ -77,7 +77,7 @@ def _in_turn(work: Callable[[Run], T]) -> T:
 
 
 def _show_waits(message: Message) -> None:
-    if message.text.startswith("Waiting"):
+    if message.explains_wait:
         say(message.text)
     show_aside(message)
 

@@ -181,7 +181,7 @@ def _run_one(
 
     def log(message: Message) -> None:
         # The routine lines of many processes would bury the few that need someone's attention.
-        if message.level != "info" or options.dry_run or message.text.startswith("Waiting"):
+        if message.level != "info" or options.dry_run or message.explains_wait:
             send(message)
 
     try:

@@ -93,7 +93,7 @@ def in_turn(run: Run, work: Callable[[], T]) -> T:
             return work()
         except BusyError as busy:
             if not has_waited:
-                run.log(Message(f"Waiting: {busy}"))
+                run.log(Message(f"Waiting: {busy}", explains_wait=True))
             has_waited = True
             time.sleep(POLL_SECONDS)
 

@@ -65,6 +65,7 @@ class Message:
     level: Literal["debug", "info", "warning", "error"] = "info"
     task: str = ""  # within a workflow
     quiet: bool = False  # the config asks not to print it
+    explains_wait: bool = False  # so that it is shown where routine messages are not
     time: datetime = field(default_factory=utc_now)
 
     def __str__(self) -> str:

@@ -22,8 +22,6 @@ from airflow_redcap_etl.demo.study import TOKEN, amend, study
 from airflow_redcap_etl.demo.ui import show_ui
 from airflow_redcap_etl.demo.workspace import DAG_ID, PROJECT_ID, TOKEN_VARIABLE, Workspace
 
-DONE, FAILED = 0, 2
-
 TABLES = r"""
     SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE '\_etl\_%' ESCAPE '\'
     ORDER BY name LIKE 'redcap%', name
@@ -57,18 +55,18 @@ CONFIG_SAMPLES = {
 }
 
 
-def run_demo(folder: Path | None, ui: bool = False) -> int:
-    """Run the demo in ``folder`` or in a new temporary one, and return the exit status."""
+def run_demo(folder: Path | None, ui: bool = False) -> None:
+    """Run the demo in ``folder`` or in a new temporary one."""
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     workspace = Workspace(folder or Path(tempfile.mkdtemp(prefix="redcap-etl-demo-")))
     project = study()
     with RedcapServer(project) as server:
         try:
             if workspace.holds_other_files():
-                return _stop(f"{folder} holds other files. Name a new folder.")
+                raise EtlError(f"{folder} holds other files.", "Name a new folder.")
             workspace.write(server.url, project.token)
         except OSError as error:
-            return _stop(f"Cannot write to {folder}: {error.strerror}.")
+            raise EtlError(f"Cannot write to {folder}: {error.strerror}.") from None
         console.print(f"Serving an invented study of {len(project.records)} people at {server.url}")
         try:
             if ui:
@@ -76,8 +74,7 @@ def run_demo(folder: Path | None, ui: bool = False) -> int:
             else:
                 _load_once(console, workspace, project, server.server_port)
         except AirflowError as error:
-            return _stop(f"{error} Airflow's output is in {workspace.log}")
-    return DONE
+            raise EtlError(f"{error} Airflow's output is in {workspace.log}") from None
 
 
 def _load_once(console: Console, workspace: Workspace, project: Project, port: int) -> None:
@@ -114,11 +111,6 @@ def _show_history(console: Console, workspace: Workspace, project: Project) -> N
     amend(project)
     command("run", is_shown=False)
     command("diff", "--from", "paper1")
-
-
-def _stop(message: str) -> int:
-    print(message, file=sys.stderr)
-    return FAILED
 
 
 def _show_tables(console: Console, title: str, database: Path, samples: dict[str, str]) -> None:

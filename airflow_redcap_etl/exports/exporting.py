@@ -75,7 +75,10 @@ def export(
             raise EtlError(
                 f"The tables of '{process.id}' have no labels.", "Leave that option out."
             )
-        dataset = of_group(dataset, settings.group) if settings.group else dataset
+        if settings.group:
+            # A group that was exported before is no typo, and its last record must leave too.
+            is_known = erase_history or getattr(target.manifest(), "group", "") == settings.group
+            dataset = of_group(dataset, settings.group, may_be_empty=is_known)
         dataset = deidentified(dataset, options, key) if options else dataset
         dataset = with_tables(dataset, settings.tables)
         if settings.labels:

@@ -51,7 +51,7 @@ def choices_of(column: Column) -> dict[str, str]:
     return {code: text for code, text in zip(codes, choices.values(), strict=True) if code}
 
 
-def of_group(dataset: Dataset, group: str) -> Dataset:
+def of_group(dataset: Dataset, group: str, *, may_be_empty: bool = False) -> Dataset:
     """Keep a data access group's records. Other tables go, unless they only describe the design."""
     holders = [t for t in dataset.tables if t.with_role("group") and t.with_role("record id")]
     if not holders:
@@ -59,14 +59,14 @@ def of_group(dataset: Dataset, group: str) -> Dataset:
             f"The tables of '{dataset.process}' do not say which group a record is in.",
             "Load redcap_data_access_group: by a FIELD rule, or with autogen_include_dag_fields.",
         )
-    found, known = [], set()
+    found, known = [pl.Series(dtype=pl.String)], set()
     for table in holders:
         name = table.with_role("group")[0]
         for frame in table.read([name, *table.with_role("source", "record id")]):
             groups = frame[name].cast(pl.String)
             known |= set(groups.drop_nulls().unique()) - {""}
             found.append(_records(table, frame).filter(groups == group).unique())
-    if group not in known:
+    if group not in known and not may_be_empty:
         fix = f"Use one of these unique names: {listed(sorted(known))}." if known else ""
         raise EtlError(f"No loaded record is in the group '{group}'.", fix)
     members = pl.concat(found).unique().implode()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from airflow_redcap_etl.core.report import Report
-from airflow_redcap_etl.plugin.history import Load
+from airflow_redcap_etl.plugin.run_history import Load
 
 FEWEST_SLOTS = 12  # or a first run's bar would fill the chart
 _ROUND_SECONDS = (10, 20, 30, 60, 120, 240, 600, 1200, 1800, 3600)

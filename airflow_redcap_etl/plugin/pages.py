@@ -12,7 +12,7 @@ import pendulum
 
 from airflow_redcap_etl.core.errors import counted
 from airflow_redcap_etl.plugin import figures
-from airflow_redcap_etl.plugin.history import History, State
+from airflow_redcap_etl.plugin.run_history import RunHistory, State
 
 RUNS_IN_TAB = 48
 RUNS_IN_OVERVIEW = 7
@@ -62,7 +62,7 @@ _templates.filters.update(
 )
 
 
-def overview(histories: list[History], now: datetime, airflow: str) -> str:
+def overview(histories: list[RunHistory], now: datetime, airflow: str) -> str:
     """Render the overview. ``airflow`` is Airflow's base path, with a closing slash."""
     rows = [(history.state(now), history) for history in histories]
     rows.sort(key=lambda row: (row[0].urgency, row[1].process))
@@ -76,7 +76,7 @@ def overview(histories: list[History], now: datetime, airflow: str) -> str:
     )
 
 
-def tab(histories: list[History], now: datetime, airflow: str) -> str:
+def tab(histories: list[RunHistory], now: datetime, airflow: str) -> str:
     return _templates.get_template("tab.html").render(
         histories=histories, sections=TAB_SECTIONS, runs_shown=RUNS_IN_TAB, now=now, airflow=airflow
     )

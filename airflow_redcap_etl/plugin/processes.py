@@ -16,7 +16,7 @@ from airflow_redcap_etl.compat import (
 )
 from airflow_redcap_etl.operators.assets import ASSET_GROUP, ASSET_PREFIX
 from airflow_redcap_etl.operators.broken_config import STAND_IN_PREFIX, Problems, problems_in
-from airflow_redcap_etl.plugin.history import FINAL_TASK, History
+from airflow_redcap_etl.plugin.run_history import FINAL_TASK, RunHistory
 
 _NOT_IMPORTED = "Airflow cannot import this DAG's file. The reason is among its import errors."
 _WITHHELD = "The problems are listed in a 'Broken config' DAG, which you may not read."
@@ -24,7 +24,7 @@ _ONE_PARSE = timedelta(seconds=1)  # between the times of DAGs that were stored 
 Readable = Callable[[set[str]], set[str]]  # keeps the ids of the DAGs that the user may read
 
 
-def processes(session: Session, readable: Readable, dag_id: str | None = None) -> list[History]:
+def processes(session: Session, readable: Readable, dag_id: str | None = None) -> list[RunHistory]:
     """Return the processes of one DAG or of all, without their loads.
 
     A process whose config is broken has lost its DAG, and takes the problems of its stand-in.
@@ -54,7 +54,7 @@ def processes(session: Session, readable: Readable, dag_id: str | None = None) -
         elif dag.has_import_errors:
             found.append(replace(history, problems=_NOT_IMPORTED))
     return found + [
-        History(process=dag.dag_display_name, dag_id=dag.dag_id, problems=each.text)
+        RunHistory(process=dag.dag_display_name, dag_id=dag.dag_id, problems=each.text)
         for dag, each in problems.items()
         if dag.dag_id in allowed and dag_id in (None, dag.dag_id) and dag not in merged
     ]
@@ -97,8 +97,8 @@ def _stand_in_for(
     return next(iter(named + unnamed), None)
 
 
-def _process(dag: DagModel, final_task: str, name: str, stored: Any) -> History:
-    history = History(process=name, dag_id=dag.dag_id, final_task=final_task)
+def _process(dag: DagModel, final_task: str, name: str, stored: Any) -> RunHistory:
+    history = RunHistory(process=name, dag_id=dag.dag_id, final_task=final_task)
     if dag.is_stale:
         return history
     due = dag.next_dagrun_create_after or dag.next_dagrun_data_interval_end

@@ -15,7 +15,7 @@ from airflow_redcap_etl.compat import TEMPORARY_RUN_PREFIX, DagRun, TaskInstance
 from airflow_redcap_etl.core.option_names import conf_key
 from airflow_redcap_etl.core.report import Report
 from airflow_redcap_etl.operators.ending import REPORT_KEY
-from airflow_redcap_etl.plugin.history import FINAL_TASK, History, Load, State, Task
+from airflow_redcap_etl.plugin.run_history import FINAL_TASK, Load, RunHistory, State, Task
 
 Runs = dict[str, dict[int, Any]]  # rows of dag_run, by DAG and then by primary key
 
@@ -34,8 +34,8 @@ _IS_WHOLE = and_(_IS_REGULAR, *map(_is_unset, ("dry_run", "start", "end", "recor
 
 
 def with_loads(
-    session: Session, histories: list[History], now: datetime, count: int, backfills: bool
-) -> list[History]:
+    session: Session, histories: list[RunHistory], now: datetime, count: int, backfills: bool
+) -> list[RunHistory]:
     """Add the last ``count`` runs and, however old, the last whole loads to end and to succeed."""
     dag_ids = {history.dag_id for history in histories if history.final_task}
     selections = [
@@ -49,7 +49,7 @@ def with_loads(
     final_tasks = {history.final_task for history in histories}
     tasks, reports = _tasks(session, keys, final_tasks), _reports(session, keys)
 
-    def loads(history: History) -> list[Load]:
+    def loads(history: RunHistory) -> list[Load]:
         runs = {key: run for each in selections for key, run in each[history.dag_id].items()}
         final = history.final_task
         found = (

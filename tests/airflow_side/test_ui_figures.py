@@ -24,7 +24,7 @@ from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.core.run import RunOptions, utc_now
 from airflow_redcap_etl.operators.broken_config import problems_in
 from airflow_redcap_etl.plugin import pages, queries
-from airflow_redcap_etl.plugin.history import History, Load, State
+from airflow_redcap_etl.plugin.run_history import Load, RunHistory, State
 from airflow_redcap_etl.runner import open_run
 from tests.airflow_side.harness import ROOT
 from tests.airflow_side.test_ui_pages import NOW, Page, ago, history, run
@@ -182,7 +182,7 @@ def test_trials_and_parts_hide_neither_a_load_nor_its_failure(database, monkeypa
                 SimpleNamespace(task_id="finish", map_index=-1, **ended),
             ]
             reports[key, "finish"] = report
-        bare = History(process="p", dag_id="p", final_task="finish")
+        bare = RunHistory(process="p", dag_id="p", final_task="finish")
         found = queries.with_loads(session, [bare], NOW, pages.RUNS_IN_OVERVIEW, backfills=False)
 
     assert (found[0].state(NOW), found[0].headline.rows) == (State.FAILED, 5)

@@ -11,7 +11,7 @@ import pytest
 from airflow_redcap_etl.core.report import Report
 from airflow_redcap_etl.core.status import RejectCount
 from airflow_redcap_etl.plugin import figures, pages
-from airflow_redcap_etl.plugin.history import History, Load, State
+from airflow_redcap_etl.plugin.run_history import Load, RunHistory, State
 
 NOW = datetime(2026, 3, 10, 9, tzinfo=UTC)
 
@@ -36,7 +36,7 @@ def run(hours_ago, state=State.LOADED, trigger="scheduled", **reported):
 def history(*loads, ticks=(7, -17), **fields):
     """Nightly unless told otherwise: due seven hours ago, and next in seventeen."""
     fields = {"process": "p", "dag_id": "p"} | fields
-    return History(loads=list(loads), ticks=tuple(map(ago, ticks)), **fields)
+    return RunHistory(loads=list(loads), ticks=tuple(map(ago, ticks)), **fields)
 
 
 class Page(HTMLParser):

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from airflow_redcap_etl.core.run import utc_now
 from airflow_redcap_etl.plugin import queries
-from airflow_redcap_etl.plugin.history import History
+from airflow_redcap_etl.plugin.run_history import RunHistory
 from tests.airflow_side.harness import DAG_FILE
 from tests.support.configs import write_task
 from tests.support.projects import field, project
@@ -68,7 +68,7 @@ def test_many_processes_and_runs_take_few_queries(airflow):
         for dag_id, (pace, idle) in paces.items()
         for age in range(120)
     ]
-    histories = [History(process=name, dag_id=name, final_task="finish") for name in paces]
+    histories = [RunHistory(process=name, dag_id=name, final_task="finish") for name in paces]
     engine, statements = sa.create_engine(airflow.metadata.url, poolclass=sa.NullPool), []
     with Session(engine) as session:  # never committed, so the scheduler sees none of it
         session.execute(DagRun.__table__.insert(), runs)

@@ -86,7 +86,8 @@ class StagedWriter(ABC):
             return then(transaction)
 
         def say_waiting() -> None:
-            self.destination.run.log(Message(f"Waiting for readers of the tables in {self.db}."))
+            text = f"Waiting for readers of the tables in {self.db}."
+            self.destination.run.log(Message(text, explains_wait=True))
 
         def commit() -> T | None:
             return self.destination.commit_once(

@@ -157,3 +157,15 @@ def test_only_the_very_id_is_forgotten(redcap, sqlite, tmp_path):
     command("forget", config, "3", "--yes")
     assert mode(load(config)) == "incremental"
     assert sqlite.rows("SELECT record_id FROM root ORDER BY 1") == [(1,), (2,)]
+
+
+def test_a_groups_last_record_leaves_its_export(study, sqlite, tmp_path):
+    study.save(ID, {"name": "MARKER"}, group="lima", **BASE)
+    exports = {"lima": {"to": "lima", "format": "csv", "group": "lima"}}
+    load(config := configure(tmp_path, "tidy", study, sqlite, history=False, exports=exports))
+    assert b"MARKER" in every_byte(tmp_path / "lima")
+    command("forget", config, ID, "--yes")
+    assert b"MARKER" not in every_byte(tmp_path / "lima")
+    assert "nothing new" in command("export", config)
+    elsewhere = ("--to", tmp_path / "other.xlsx", "--group", "lima")
+    assert "No loaded record" in command("export", config, *elsewhere, status=2)

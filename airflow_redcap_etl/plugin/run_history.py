@@ -79,7 +79,7 @@ class Load:
 
 
 @dataclass(frozen=True, kw_only=True)
-class History:
+class RunHistory:
     process: str
     dag_id: str
     final_task: str = ""  # a broken config has none
