@@ -4,10 +4,11 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, wait
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import CancelledError, Future, wait
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
-from queue import SimpleQueue
+from itertools import chain
+from queue import Empty, Full, Queue, SimpleQueue
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -155,3 +156,34 @@ def one_behind() -> Iterator[Callable[[Callable[[], object]], None]]:
             abandon(pending)
     for future in pending:
         future.result()
+
+
+def consume_behind(items: Iterator[T], consume: Callable[[Iterator[T]], None], most: int) -> None:
+    """Produce items here while another thread consumes them, with up to ``most`` waiting between.
+
+    No item may be None. If either side fails, the other stops.
+    """
+    waiting: Queue[T | None] = Queue(most)
+    has_failed = threading.Event()
+
+    def taken() -> Iterator[T]:
+        while not has_failed.is_set():
+            with suppress(Empty):
+                if (item := waiting.get(timeout=CANCEL_SECONDS)) is None:
+                    return
+                yield item
+        raise CancelledError
+
+    consumer = in_background(consume, taken())
+    try:
+        for item in chain(items, [None]):
+            while not consumer.done():
+                with suppress(Full):
+                    waiting.put(item, timeout=CANCEL_SECONDS)
+                    break
+            else:
+                break
+        consumer.result()
+    finally:
+        has_failed.set()
+        abandon([consumer])

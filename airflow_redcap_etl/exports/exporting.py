@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
-from functools import partial
-from itertools import chain, islice
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 import polars as pl
 
-from airflow_redcap_etl.core.background import one_behind
+from airflow_redcap_etl.core.background import consume_behind
 from airflow_redcap_etl.core.errors import EtlError, counted, listed
 from airflow_redcap_etl.core.export_settings import ExportSettings
 from airflow_redcap_etl.core.run import Message, Run, utc_now
@@ -38,6 +38,8 @@ from airflow_redcap_etl.exports.writers.base import Writer
 from airflow_redcap_etl.exports.writers.csv import CsvWriter
 
 GATHERED_BYTES = 20 << 20
+PIECES_WAITING = 2
+_Piece = tuple[int, pl.DataFrame]  # a table's number, and some of its rows
 OpenDataset = Callable[[], AbstractContextManager[Dataset]]
 _FORCE_FIX = "Export to another place or, to overwrite, use the export command with --force."
 
@@ -223,26 +225,27 @@ class _Export:
         return tables
 
     def _write_tables(self, writer: Writer, tables: Sequence[Table]) -> None:
-        """A table that is one frame is written while the next table is read. Others stream."""
-        with one_behind() as hand_over:
-            for number, (table, entry) in enumerate(zip(tables, self.manifest.tables, strict=True)):
-                entry.file = writer.file_of(table)
-                with closing(self._frames(table, entry, number)) as frames:
-                    if not writer.is_columnar:
-                        writer.write(table, frames, entry)
-                        continue
-                    chunks = _gathered(frames)
-                    held = list(islice(chunks, 1))
-                    if entry.rows is not None:  # which is noted after the last frame
-                        hand_over(partial(writer.write, table, held, entry))
-                    else:
-                        hand_over(lambda: None)  # waits for the table before
-                        writer.write(table, chain(iter([held.pop()]), chunks), entry)
+        """Write in another thread, so that the database is kept busy with the next rows."""
+        entries = self.manifest.tables
 
-    def _frames(self, table: Table, entry: TableEntry, number: int) -> Generator[pl.DataFrame]:
-        for frame in _measured(table.read(table.names), entry):
-            self.run.progress(number, len(self.dataset.tables))
-            yield frame
+        def write(pieces: Iterator[_Piece]) -> None:
+            for number, own in groupby(pieces, itemgetter(0)):
+                frames = (frame for _, frame in own if frame.height)
+                writer.write(tables[number], frames, entries[number])
+
+        for table, entry in zip(tables, entries, strict=True):
+            entry.file = writer.file_of(table)
+        with closing(self._pieces(tables, writer.is_columnar)) as pieces:
+            consume_behind(pieces, write, PIECES_WAITING)
+
+    def _pieces(self, tables: Sequence[Table], gathers: bool) -> Generator[_Piece]:
+        for number, (table, entry) in enumerate(zip(tables, self.manifest.tables, strict=True)):
+            frames = _measured(table.read(table.names), entry)
+            for frame in _gathered(frames) if gathers else frames:
+                self.run.progress(number, len(tables))
+                yield number, frame
+            if not entry.rows:
+                yield number, pl.DataFrame()
 
     def _write_codebook(self, writer: Writer, tables: Sequence[Table], workspace: Path) -> None:
         book = codebook(tables, self.manifest.tables)

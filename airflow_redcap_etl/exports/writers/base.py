@@ -24,8 +24,7 @@ class Writer(ABC):
     """
 
     suffix: ClassVar[str]
-    # Its library takes large frames as they are, and frees the interpreter's lock meanwhile.
-    is_columnar: ClassVar[bool] = False
+    is_columnar: ClassVar[bool] = False  # so that it takes large frames as they are
     table_naming: ClassVar[Naming] = FILE_NAMING
     column_naming: ClassVar[Naming] = Naming()
 

@@ -160,12 +160,12 @@ def test_only_the_very_id_is_forgotten(redcap, sqlite, tmp_path):
 
 
 def test_a_groups_last_record_leaves_its_export(study, sqlite, tmp_path):
-    study.save(ID, {"name": "MARKER"}, group="lima", **BASE)
-    exports = {"lima": {"to": "lima", "format": "csv", "group": "lima"}}
+    study.save(ID, {"name": "MARKER"}, group="boston", **BASE)
+    exports = {"boston": {"to": "boston", "format": "csv", "group": "boston"}}
     load(config := configure(tmp_path, "tidy", study, sqlite, history=False, exports=exports))
-    assert b"MARKER" in every_byte(tmp_path / "lima")
+    assert b"MARKER" in every_byte(tmp_path / "boston")
     command("forget", config, ID, "--yes")
-    assert b"MARKER" not in every_byte(tmp_path / "lima")
+    assert b"MARKER" not in every_byte(tmp_path / "boston")
     assert "nothing new" in command("export", config)
-    elsewhere = ("--to", tmp_path / "other.xlsx", "--group", "lima")
+    elsewhere = ("--to", tmp_path / "other.xlsx", "--group", "boston")
     assert "No loaded record" in command("export", config, *elsewhere, status=2)
