@@ -7,6 +7,7 @@ import subprocess
 import sys
 from dataclasses import astuple, dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 STOPWATCH = Path(__file__).with_name("stopwatch.py")
 
@@ -46,16 +47,22 @@ class Result:
 
 
 def measure(*command: object, **environment: str) -> Cost:
-    done = subprocess.run(
-        [sys.executable, "-I", "-S", STOPWATCH, *map(str, command)],
-        env=os.environ | environment,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-    )
+    # The budget of requests is kept there, and no run should wait for what the last one spent.
+    with TemporaryDirectory() as scratch:
+        done = subprocess.run(
+            [sys.executable, "-I", "-S", STOPWATCH, *map(str, command)],
+            env=os.environ | {"TMPDIR": scratch} | environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
     if done.returncode:
         raise Failure(f"{command[0]} failed:\n{done.stderr[-2000:]}")
     return Cost(**json.loads(done.stdout))
+
+
+def measure_often(rounds: int, *command: object) -> Cost:
+    return median([measure(*command) for _ in range(rounds)])
 
 
 def median(costs: list[Cost]) -> Cost:

@@ -1,9 +1,10 @@
 """``verify`` against the load that it checks, and ``check`` of 200 configs against that of one."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from benchmarks.bench import Bench
-from benchmarks.measure import Result, measure
+from benchmarks.measure import Result, measure_often
 from benchmarks.redcap import RECORDS, UNLIMITED, served
 from tests.support.command import REDCAP_ETL
 from tests.support.configs import write_task
@@ -13,6 +14,7 @@ CONFIGS = 200
 
 def run(bench: Bench) -> Iterator[Result]:
     """Each command's exit status says that it found nothing wrong."""
+    measure = partial(measure_often, bench.options.repeat)
     for shape in bench.options.shape or RECORDS:
         with (
             served(bench, shape, needs_peer=False) as project,

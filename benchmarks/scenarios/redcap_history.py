@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from benchmarks.bench import Bench, settle
-from benchmarks.measure import Cost, Result, measure, median
-from benchmarks.redcap import Race, served
+from benchmarks.measure import Cost, Result, measure, measure_often, median
+from benchmarks.redcap import RECORDS, Race, served
 from benchmarks.scenarios.redcap_nightly import SETTINGS, edit_records
 from tests.support.command import REDCAP_ETL, redcap_etl
 from tests.support.configs import write_task
@@ -34,7 +34,7 @@ def _loads(bench: Bench, project: ServedProject, kind: str) -> Iterator[Result]:
                     costs.setdefault((load, history), []).append(race.load_with_ours(destination))
                     settle(destination)
                     if load == "first":
-                        edit_records(race)
+                        edit_records(project, bench.scaled(RECORDS["longitudinal"]))
     for load in ("first", "nightly"):
         off, on = (median(costs[load, history][1:]) for history in (False, True))
         note = f"history adds {on.wall / off.wall - 1:.0%}, and {on.cpu / off.cpu - 1:.0%} of CPU"
@@ -53,9 +53,7 @@ def _diff(bench: Bench, project: ServedProject, kind: str) -> Result:
         settle(database)
         ((changes,),) = database.rows("SELECT COUNT(*) FROM redcap_changes")
         commands = (("status", config), ("diff", config, "--from", "first", "--record", "2"))
-        status, diff = (
-            median([measure(REDCAP_ETL, *words) for _ in range(bench.options.repeat)])
-            for words in commands
-        )
+        rounds = bench.options.repeat
+        status, diff = (measure_often(rounds, REDCAP_ETL, *words) for words in commands)
     note = f"{changes:,} changes stored, by a load of {adding.wall:.0f} s"
     return Result(f"diff of one record in {kind}", "status", status, diff, note, "")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from benchmarks.bench import Bench, Destination
 from benchmarks.measure import Result
 from benchmarks.redcap import RECORDS, Race, served
+from tests.support.standin import ServedProject
 
 SETTINGS = {"incremental": True, "redcap_timezone": "UTC"}
 
@@ -20,14 +21,14 @@ def run(bench: Bench) -> Iterator[Result]:
 
 def _load_then_edit(race: Race, ours: Destination) -> None:
     race.load_with_ours(ours)
-    edit_records(race)
+    edit_records(race.project, race.bench.scaled(RECORDS["longitudinal"]))
 
 
-def edit_records(race: Race) -> None:
-    for record in range(1, race.bench.scaled(RECORDS["longitudinal"]) + 1, 100):
-        race.project.control(
+def edit_records(project: ServedProject, records: int) -> None:
+    for record in range(1, records + 1, 100):
+        project.control(
             "save_record",
-            project=race.project.name,
+            project=project.name,
             record=str(record),
             event="enrollment_arm_1",
             values={"text_1": f"edit {secrets.token_hex(4)}"},  # new in every round
