@@ -57,9 +57,3 @@ class StagedLoad:
             name: list(snapshot.checkpoints.all(source.checkpoint, BatchCounts).values())
             for name, source in self.plan.sources.items()
         }
-
-    def live_rows(self, snapshot: Snapshot) -> dict[str, int]:
-        """Count the rows of those of the plan's tables that exist."""
-        db, connection = self.db, snapshot.connection
-        live, names = db.published(connection), (table.name for table in self.plan.layout.tables)
-        return {name: db.count(connection, name) for name in names if db.normalise(name) in live}

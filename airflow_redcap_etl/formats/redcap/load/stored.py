@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct, field
 
 from airflow_redcap_etl.databases.schema import StandardType
+from airflow_redcap_etl.engine.transaction import Snapshot
 from airflow_redcap_etl.formats.redcap.schema import StoredNames
 
 
@@ -104,3 +105,9 @@ class StoredSchema(Struct, frozen=True, kw_only=True):
     @property
     def projects(self) -> list[TaskProject]:
         return [self.project(task) for task in self.sources]
+
+    def live_rows(self, snapshot: Snapshot) -> dict[str, int]:
+        """Count the rows of those of these tables that exist."""
+        db, connection = snapshot.db, snapshot.connection
+        live = db.published(connection)
+        return {n: db.count(connection, n) for n in self.columns if db.normalise(n) in live}

@@ -10,6 +10,7 @@ from airflow_redcap_etl.formats.redcap.load.connections import (
     loaded_databases,
 )
 from airflow_redcap_etl.formats.redcap.load.run_log import about
+from airflow_redcap_etl.formats.redcap.load.stored import StoredSchema
 
 if TYPE_CHECKING:
     from airflow_redcap_etl.engine.sql_script import SqlScript
@@ -48,10 +49,8 @@ def run_sql(context: Context, after_load: bool) -> Result:
 
 
 def _recount(context: Context) -> None:
-    """The next merge checks the tables against these counts, and the SQL may have changed them."""
-    from airflow_redcap_etl.formats.redcap.load.preparing import load_of  # it imports Polars
-
+    """Store the tables' row counts anew, or the next merge would take the SQL for tampering."""
     for database in loaded_databases(context):
-        load = load_of(context, database)
         with database.destination.transaction() as transaction:
-            transaction.save_table_rows(load.live_rows(transaction))
+            if stored := transaction.state().details_as(StoredSchema):
+                transaction.save_table_rows(stored.live_rows(transaction))
