@@ -203,8 +203,8 @@ class RedcapClient:
         return BadReplyError(f"REDCap at {self.url} hung up.")
 
     def _check(self, response: urllib3.BaseHTTPResponse, body: bytes) -> None:
-        status, start = response.status, body[:4096].lstrip()
-        if not start.startswith((b"[", b"<?xml")) and re.search(rb"(?i)\bIP\b.*\bbanned\b", start):
+        status = response.status
+        if failures.is_ban(body):
             self._ban = EtlError(
                 f"REDCap at {self.url} has banned this machine's address.",
                 "Ask its administrator to lift the ban, then lower requests_per_minute.",

@@ -43,9 +43,20 @@ class ReplyTooLargeError(BadReplyError):
     """The reply was given up part of the way, because it would take too much memory."""
 
 
+class RefusedError(EtlError):
+    """REDCap refused one request, perhaps for a missing right. It may still answer others."""
+
+
 def is_error(body: bytes) -> bool:
     """Return whether a reply is one of REDCap's errors, which can come with status 200 too."""
     return re.match(rb'\s*\{\s*"error"\s*:', body) is not None
+
+
+def is_ban(body: bytes) -> bool:
+    """Return whether a reply says that this machine is banned. Data may hold the same words."""
+    start = body[:4096].lstrip()
+    is_data = start.startswith((b"[", b"{", b"<?xml")) and not is_error(start)
+    return not is_data and re.search(rb"(?i)\bIP\b.*\bbanned\b", start) is not None
 
 
 def server_trouble(url: str, body: bytes) -> TransientError | None:
@@ -69,7 +80,7 @@ def refusal(endpoint: RedcapEndpoint, status: int, body: bytes) -> EtlError:
     """Return the error for a reply that says no."""
     url, message = without_secrets(endpoint.url), _message(body)
     if _UNKNOWN_NAMES.search(message):  # the only values that are safe to quote
-        return EtlError(
+        return RefusedError(
             f"REDCap at {url} refused the request (HTTP {status}: {message[:300].strip(' .')}).",
             f"If a field or form was deleted or renamed during the run, {_NEW_RUN}",
         )
@@ -77,7 +88,7 @@ def refusal(endpoint: RedcapEndpoint, status: int, body: bytes) -> EtlError:
         return trouble
     for words, (cause, fix) in _LOST_RIGHTS.items():
         if status in (401, 403) and words in message.lower():
-            return EtlError(f"REDCap at {url} refused the request: {cause}.", fix)
+            return RefusedError(f"REDCap at {url} refused the request: {cause}.", fix)
     reason = _without_values(message)
     detail = f"(HTTP {status}: {reason})" if reason else f"(HTTP {status})"
     if status == 200:
@@ -86,16 +97,16 @@ def refusal(endpoint: RedcapEndpoint, status: int, body: bytes) -> EtlError:
         fix = (
             f"Check {endpoint.url_name}. The API's address ends in /api/." if status == 404 else ""
         )
-        return EtlError(f"REDCap at {url} refused the request {detail}.", fix)
+        return RefusedError(f"REDCap at {url} refused the request {detail}.", fix)
     if re.search(rb"(?i)<html", body[:_SEARCHED_BYTES]):
-        return EtlError(
+        return RefusedError(
             f"A web page in front of REDCap at {url} refused the request {detail}.",
             "Ask its administrator whether a firewall or a sign-in page blocks this machine.",
         )
     if reason and not re.search("(?i)permissions? to use the API|token", reason):
         fix = "Check the rights of the token's user on the project's User Rights page."
-        return EtlError(f"REDCap at {url} refused the request {detail}.", fix)
-    return EtlError(
+        return RefusedError(f"REDCap at {url} refused the request {detail}.", fix)
+    return RefusedError(
         f"REDCap at {url} refused the API token (HTTP {status}).",
         f"Check {endpoint.token_name}, and that its user has the API Export right.",
     )

@@ -12,8 +12,9 @@ import msgspec
 from msgspec.structs import replace
 
 from airflow_redcap_etl.core.background import in_background
-from airflow_redcap_etl.core.errors import EtlError, TransientError
+from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.formats.redcap.client import Params, RedcapClient
+from airflow_redcap_etl.formats.redcap.failures import RefusedError
 from airflow_redcap_etl.formats.redcap.project import (
     EVENT,
     GROUP,
@@ -121,9 +122,7 @@ def if_permitted(ask: Callable[[], T]) -> T | None:
     """Return None if REDCap refuses. Its wording for a missing right differs from call to call."""
     try:
         return ask()
-    except TransientError:
-        raise
-    except EtlError:
+    except RefusedError:
         return None
 
 

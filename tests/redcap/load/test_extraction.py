@@ -161,6 +161,12 @@ def test_a_ban_stops_the_run_at_once(redcap, study, sqlite, configure):
     assert len(redcap.requests) == 1
 
 
+def test_a_projects_title_is_not_taken_for_a_ban(study, sqlite, configure):
+    study.title = "IP dosing and banned substances"
+    load(configure(study, sqlite))
+    assert sqlite.rows("SELECT project_title FROM redcap_project_info") == [(study.title,)]
+
+
 def test_the_budget_is_shared_between_processes(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))

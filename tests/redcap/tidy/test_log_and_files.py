@@ -204,6 +204,14 @@ def test_a_missing_right_costs_only_its_part(redcap, study, sqlite, store):
     assert (listed(sqlite, store), logged(sqlite)) == (in_redcap(study), lines_of(study))
 
 
+@pytest.mark.parametrize("content", ["log", "file"])
+def test_a_ban_is_not_taken_for_a_missing_right(redcap, study, sqlite, store, content):
+    ban = Reply(b"<html>Your IP address has been banned.</html>", status=403)
+    redcap.fail(ban, times=None, when=lambda request: request.content == content)
+    with pytest.raises(EtlError, match="has banned"):
+        load_project(study, sqlite, LOG if content == "log" else to(store))
+
+
 def test_files_go_to_a_url_and_come_with_a_folder_of_tables(study, tmp_path):
     memory, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
     load_project(study, f"csv:///{tmp_path}/out", to(url))

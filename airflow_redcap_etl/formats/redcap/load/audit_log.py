@@ -7,10 +7,10 @@ import polars as pl
 from msgspec import Struct
 from msgspec.structs import replace
 
-from airflow_redcap_etl.core.errors import EtlError, TransientError
 from airflow_redcap_etl.core.run import Result, utc_now
 from airflow_redcap_etl.databases.deleting import delete_rows
 from airflow_redcap_etl.engine.transaction import Transaction
+from airflow_redcap_etl.formats.redcap.failures import RefusedError
 from airflow_redcap_etl.formats.redcap.load.block_list import BlockList
 from airflow_redcap_etl.formats.redcap.load.connections import Context, client_of, database_of
 from airflow_redcap_etl.formats.redcap.load.preparing import load_of
@@ -67,9 +67,7 @@ class _LogTable:
         spans = reader.spans(progress.since)
         try:
             span: Span | None = next(spans)
-        except TransientError:
-            raise
-        except EtlError as refusal:
+        except RefusedError as refusal:
             text = f"{LOG.name} was not brought up to date. {refusal}"
             context.log(f"{text} {needs_right(LOG_RIGHT)}", "warning", task.name)
             return 0

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import polars as pl
 
 from airflow_redcap_etl.core.background import map_ahead
-from airflow_redcap_etl.core.errors import EtlError, TransientError, counted, listed
+from airflow_redcap_etl.core.errors import counted, listed
 from airflow_redcap_etl.databases.staging import short_hash
-from airflow_redcap_etl.formats.redcap.client import ExportedFile
 from airflow_redcap_etl.formats.redcap.config import TaskConfig
 from airflow_redcap_etl.formats.redcap.declared import Table
+from airflow_redcap_etl.formats.redcap.failures import RefusedError
 from airflow_redcap_etl.formats.redcap.file_store import FileStore
 from airflow_redcap_etl.formats.redcap.load.connections import Context, client_of
 from airflow_redcap_etl.formats.redcap.load.staged_load import StagedLoad
@@ -119,12 +119,9 @@ class FileCopier:
         client, form = client_of(self._context, self._task), self._project.fields[field].form
         repeats = not {(event, ""), (event, form)}.isdisjoint(self._project.repeats)
         with self._store.scratch_file() as scratch:
-            found: ExportedFile | None
             try:
                 found = client.export_file(record, field, scratch, event, instance * repeats)
-            except TransientError:
-                raise
-            except EtlError as refusal:
+            except RefusedError as refusal:
                 self._refused[field] = str(refusal)
                 return None
             self._fetched.append(found is not None)
