@@ -8,6 +8,8 @@ import pytest
 from airflow_redcap_etl.catalog import load_process
 from airflow_redcap_etl.cli.common import inquiry
 from airflow_redcap_etl.core.errors import BusyError
+from airflow_redcap_etl.databases.files import FileStaging
+from airflow_redcap_etl.databases.staging import Staging
 from tests.exports.readers import manifest, read_export
 from tests.exports.studies import command, every_byte
 from tests.support.history import EVENTS, configure, copy_of, dump, kill, trial
@@ -118,6 +120,24 @@ def test_a_folder_of_files_forgets_without_history(study, tmp_path, kind, layout
     load(config)
     assert b"MARKER" not in every_byte(folder)
     assert b"stays" in every_byte(folder)
+
+
+@pytest.mark.parametrize("to", ["sqlite:///{}/out/study.db", "csv:///{}/out"])
+def test_what_a_killed_verify_staged_is_forgotten(study, tmp_path, monkeypatch, to):
+    (tmp_path / "out").mkdir()
+    load(config := configure(tmp_path, "tidy", study, to.format(tmp_path), history=False))
+    with monkeypatch.context() as killed:
+        for kind in (Staging, FileStaging):
+            killed.setattr(kind, "drop", lambda *arguments: None)
+        command("verify", config)
+    command("forget", config, ID, "--yes")
+    assert b"MARKER" not in every_byte(tmp_path / "out")
+
+
+def test_the_receipt_names_files_that_are_out_of_reach(study, sqlite, tmp_path):
+    load(configure(tmp_path, "tidy", study, sqlite, files={"to": "files"}))
+    load(config := configure(tmp_path, "tidy", study, sqlite))
+    assert "- Its uploaded files, copied while" in command("forget", config, ID, "--yes")
 
 
 def test_forget_does_not_race_a_run(study, redcap, sqlite, tmp_path):

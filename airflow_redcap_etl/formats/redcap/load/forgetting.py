@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from airflow_redcap_etl.core.errors import EtlError, listed, suggestion
 from airflow_redcap_etl.databases.observations import OBSERVATION
 from airflow_redcap_etl.databases.staging import Layout, open_staging
+from airflow_redcap_etl.engine.recovery import drop_spent
 from airflow_redcap_etl.engine.transaction import Snapshot, Transaction
 from airflow_redcap_etl.formats.redcap.load import observations, retired
 from airflow_redcap_etl.formats.redcap.load.block_list import FORGOTTEN, BlockList
@@ -32,6 +33,7 @@ from airflow_redcap_etl.formats.redcap.load.stored import (
     may_be_same_project,
 )
 from airflow_redcap_etl.formats.redcap.load.uploads import forget_files
+from airflow_redcap_etl.formats.redcap.load.verify import verify_staging
 from airflow_redcap_etl.formats.redcap.schema.model import DATA_SOURCE
 from airflow_redcap_etl.formats.redcap.tidy import tables as tidy
 
@@ -77,6 +79,9 @@ def forget(context: Context, record: str, tasks: Sequence[str]) -> Receipt:
     except EtlError as error:
         receipt.unreached.append(f"Its uploaded files. {error}")
         receipt.is_complete = False
+    had_files = any(table == tidy.FILES.name for _, table in receipt.rows)
+    if had_files and not any(task.files_to for task in context.job.tasks):
+        receipt.unreached.append("Its uploaded files, copied while the setting 'files' was on.")
     return receipt
 
 
@@ -275,9 +280,11 @@ class _Erasure:
 def _clear_up(database: LoadDatabase, receipt: Receipt) -> None:
     """Overwrite what was deleted where that can be done, and note what may remain."""
     db, (process, number, _) = database.db, database.destination.load_id
-    staging = open_staging(db, process, number, "", Layout())
+    of_runs = open_staging(db, process, number, "", Layout())
+    of_verify = verify_staging(db, process, Layout())
+    drop_spent(of_verify, keep_own=False)  # a verify that was killed has left a copy of every record
     with db.reading() as connection:
-        if any(staging.is_spent(name, 0) for name in db.relations(connection)):
+        if of_runs.loads(connection) or of_verify.loads(connection):
             receipt.unreached.append(f"The staging tables that a stalled run holds in {db}.")
             receipt.is_complete = False
     try:

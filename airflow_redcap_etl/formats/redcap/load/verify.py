@@ -5,7 +5,8 @@ from uuid import uuid4
 
 from msgspec.structs import replace
 
-from airflow_redcap_etl.databases.staging import Staging, open_staging
+from airflow_redcap_etl.databases.adapter import Adapter
+from airflow_redcap_etl.databases.staging import Layout, Staging, open_staging
 from airflow_redcap_etl.formats.redcap.load.batches import BatchReader
 from airflow_redcap_etl.formats.redcap.load.compare import describe, differing_records
 from airflow_redcap_etl.formats.redcap.load.connections import Context, LoadDatabase
@@ -13,6 +14,11 @@ from airflow_redcap_etl.formats.redcap.load.keys import assign_keys
 from airflow_redcap_etl.formats.redcap.load.plan import Plan
 from airflow_redcap_etl.formats.redcap.load.planning import Planner
 from airflow_redcap_etl.formats.redcap.tidy.tables import FILES
+
+
+def verify_staging(db: Adapter, process: str, layout: Layout) -> Staging:
+    """Return the command's staging. It is apart from the runs', so that it needs no turn."""
+    return open_staging(db, f"verify {process}", 0, uuid4().hex, layout)
 
 
 def verify(context: Context, database: LoadDatabase) -> list[str]:
@@ -30,7 +36,7 @@ def verify(context: Context, database: LoadDatabase) -> list[str]:
                 comparable.append(table)
     if comparable:
         layout = replace(plan.layout.for_engine(), views=(), primary_keys=False, foreign_keys=False)
-        staging = open_staging(db, f"verify {context.job.id}", 0, uuid4().hex, layout)
+        staging = verify_staging(db, context.job.id, layout)
         try:
             _stage(context, database, plan, staging)
             with db.reading() as connection:
