@@ -87,7 +87,7 @@ class RedcapProcess(JobProcess[RedcapJob]):
         return past_dataset(self.inspect(run), point)
 
     def take_cut(self, run: Run, name: str) -> list[Cut]:
-        from airflow_redcap_etl.formats.redcap.load.history.cutting import cut_now
+        from airflow_redcap_etl.formats.redcap.load.history.cuts import cut_now
 
         return cut_now(self.inspect(run), name)
 

@@ -5,8 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
+from airflow_redcap_etl.core.errors import listed
+
 REPLACEMENT = "\ufffd"
-MOST_FIELDS_NAMED = 20
 
 
 def text_of(body: bytes) -> str:
@@ -30,9 +31,7 @@ def count_bad_bytes(body: bytes, named_by: str | None = None) -> Counter[str]:
 def describe_bad_bytes(counts: Mapping[str, int], where: str) -> str:
     """Return a warning that says how many bytes were replaced, and in which fields."""
     named = [f"{name} ({count})" for name, count in sorted(counts.items())]
-    if more := len(named[MOST_FIELDS_NAMED:]):
-        named[MOST_FIELDS_NAMED:] = [f"and {more} more"]
     return (
         f"{sum(counts.values())} bytes in {where} are not UTF-8, and were replaced with U+FFFD."
-        f" They are in: {', '.join(named)}. To mend them, type the text again in REDCap."
+        f" They are in: {listed(named)}. To mend them, type the text again in REDCap."
     )

@@ -10,6 +10,13 @@ from airflow_redcap_etl.core.export_settings import CsvExact
 from airflow_redcap_etl.core.location import Location
 from airflow_redcap_etl.core.settings import Count, Settings
 
+Incremental = Annotated[
+    bool,
+    described(
+        "Whether a run fetches only the records that have changed since the last complete run."
+    ),
+]
+
 
 class RedcapSettings(Settings, frozen=True, kw_only=True):
     max_requests: Annotated[
@@ -42,12 +49,7 @@ class RedcapSettings(Settings, frozen=True, kw_only=True):
     parallel_batches: Annotated[
         Count, described("How many load tasks Airflow runs at the same time.")
     ] = 2
-    incremental: Annotated[
-        bool,
-        described(
-            "Whether a run fetches only the records that have changed since the last complete run."
-        ),
-    ] = False
+    incremental: Incremental = False
     redcap_timezone: Annotated[
         str | None,
         described(
@@ -166,9 +168,4 @@ class ProjectSettings(RedcapSettings, frozen=True, kw_only=True):
         FileSettings | None,
         described("Where uploaded files are copied to. Without it, none are fetched."),
     ] = None
-    incremental: Annotated[
-        bool,
-        described(
-            "Whether a run fetches only the records that have changed since the last complete run."
-        ),
-    ] = True
+    incremental: Incremental = True

@@ -117,7 +117,7 @@ class LoadLog(RedcapStep):
 class RedcapFinish(Finish[RedcapJob]):
     def on_success(self, context: "Context", transaction: "Transaction") -> None:
         if context.options.cut:
-            from airflow_redcap_etl.formats.redcap.load.history.cutting import take_cut_of_run
+            from airflow_redcap_etl.formats.redcap.load.history.cuts import take_cut_of_run
 
             take_cut_of_run(context, transaction)
 

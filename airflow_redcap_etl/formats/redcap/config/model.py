@@ -91,9 +91,7 @@ class TaskConfig:
     time_limit: int = 0  # seconds; 0 is none
     timezone: str | None = None  # of log times
     config_name: str | None = None
-    config_owner: str | None = None
     cron_job: bool | None = None
-    project_id: str | None = None
 
     @property
     def writes_csv(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from airflow_redcap_etl.core.errors import EtlError, counted, listed
 from airflow_redcap_etl.core.option_names import as_either
 from airflow_redcap_etl.formats.redcap.client import RedcapClient
+from airflow_redcap_etl.formats.redcap.load.connections import Context
 from airflow_redcap_etl.formats.redcap.load.snapshot import ProjectSnapshot, digest
 from airflow_redcap_etl.formats.redcap.load.stored import (
     FieldMeaning,
@@ -23,6 +24,10 @@ SHRINK_FIX = (
     f"Nothing was changed. If this is intended, run once with {as_either('allow_shrink')},"
     " or turn on the setting allow_shrink."
 )
+
+
+def may_shrink(context: Context) -> bool:
+    return context.options.allow_shrink or context.job.settings.allow_shrink
 
 
 def token_digest(client: RedcapClient) -> str:
@@ -215,9 +220,9 @@ def withheld_columns(snapshot: ProjectSnapshot, exported: Sequence[str]) -> list
 def refuse_other_project(old: StoredSource, new: StoredSource) -> None:
     if not is_same_project(old, new):
         raise EtlError(
-            f"The token now opens another project: {new.project_id} ('{new.title}'), where the"
-            f" tables hold project {old.project_id} ('{old.title}').",
-            "Nothing was changed. Correct the token or, to replace the tables with the new"
+            f"The address and token now open another project: {new.project_id} ('{new.title}'),"
+            f" where the tables hold project {old.project_id} ('{old.title}').",
+            "Nothing was changed. Correct them or, to replace the tables with the new"
             " project's, first run 'redcap-etl state reset'.",
         )
 

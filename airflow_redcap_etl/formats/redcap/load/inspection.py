@@ -22,7 +22,6 @@ from airflow_redcap_etl.formats.redcap.load.connections import (
     loaded_databases,
 )
 from airflow_redcap_etl.formats.redcap.load.design import design_of
-from airflow_redcap_etl.formats.redcap.load.history.cuts import cuts
 from airflow_redcap_etl.formats.redcap.load.history.store import HistoryStore
 from airflow_redcap_etl.formats.redcap.load.planning import Planner
 from airflow_redcap_etl.formats.redcap.load.snapshot import take_snapshots
@@ -80,7 +79,7 @@ class Inspection:
                 names = list(last.retired or ()) if last else []
                 present = home.db.published(snapshot.connection) if names else {}
                 history = HistoryStore(home.db, snapshot.connection, self.job.id)
-                taken, loads = cuts(history), history.loads(limit=len(status.runs))
+                taken, loads = history.cuts(), history.loads(limit=len(status.runs))
             changed = {each.run_id: each.records_changed for each in loads}
             yield msgspec.structs.replace(
                 status,

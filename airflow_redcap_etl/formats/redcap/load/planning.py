@@ -45,6 +45,7 @@ from airflow_redcap_etl.formats.redcap.load.stored import StoredSchema
 from airflow_redcap_etl.formats.redcap.load.table_checks import refuse_refill, why_not_intact
 
 MAX_PAGES_HELD = 16  # where one writer at a time means that a batch is read before it is written
+_PERIODIC = "the last full load is older than the setting 'full_every' allows"
 
 
 class Planner:
@@ -56,7 +57,6 @@ class Planner:
         self.state = database.destination.state()
         self.last_design = self.state.details_as(StoredSchema) if is_guarded else None
         self.last = None if self.last_design and self.last_design.was_reset else self.last_design
-        self.may_shrink = self.options.allow_shrink or self.settings.allow_shrink
 
     def plan(self, overflowing: Collection[str] = ()) -> Plan:
         design = design_of(self.context, self.database, overflowing)
@@ -78,7 +78,7 @@ class Planner:
             n: observations.answers_of(self.context, s, self.db) for n, s in snapshots.items()
         }
         stored = StoredSchema(
-            sources={s.task.name: changes.stored_source(s, self._exported(s, c)) for s, c in pairs},
+            sources={s.task.name: changes.stored_source(s, each.exported) for s, each in pairs},
             columns={table.name: tuple(table.names) for table in design.layout.tables},
             views={view.name: view.table for view in design.layout.views},
             parents={table.name: table.parent for table in design.layout.tables if table.parent},
@@ -95,7 +95,7 @@ class Planner:
             )
             for snapshot, listing in pairs:
                 self._leave_out_forgotten(current.connection, snapshot.task.name, stored, listing)
-        review, schema_changes = Review(self.context, self.last_design, self.may_shrink), []
+        review, schema_changes = Review(self.context, self.last_design), []
         for snapshot, listing in pairs:
             with about(snapshot.task):
                 self._introduce(snapshot, versions[snapshot.task.name].result(), listing)
@@ -136,7 +136,7 @@ class Planner:
             mode=mode,
             reason=reason,
             in_place=in_place,
-            reports_drift=reason == self._periodic_reason(),
+            reports_drift=reason == _PERIODIC,
             layout=design.layout,
             system_tables=design.system,
             sources=sources,
@@ -178,9 +178,6 @@ class Planner:
         views |= {view for view, table in last.views.items() if table in tables}
         return EarlierTables(sorted(views), last.columns, last.layout_hash)
 
-    def _exported(self, snapshot: ProjectSnapshot, listing: RecordListing) -> list[str]:
-        return listing.exported or list(snapshot.schema.export_columns)
-
     def _introduce(self, snapshot: ProjectSnapshot, version: str, listing: RecordListing) -> None:
         project, url, count = snapshot.project, snapshot.client.url, len(listing.fingerprints)
         lines = [  # as REDCap-ETL logs them
@@ -207,28 +204,23 @@ class Planner:
         return self.last_design.observations if self.last_design and not is_name_taken else None
 
     def _mode(
-        self, live: LiveTables, stored: StoredSchema, has_exact_ids: bool, other: str | None
+        self, live: LiveTables, stored: StoredSchema, has_exact_ids: bool, history_obstacle: str | None
     ) -> tuple[Mode, str]:
         options = self.options
         if options.full or not (options.is_partial or self.settings.incremental):
             return "full", "it was asked for" if options.full else "'incremental' is off"
-        if obstacle := self._merge_obstacle(live, stored, has_exact_ids) or other:
+        if obstacle := self._merge_obstacle(live, stored, has_exact_ids) or history_obstacle:
             starting.refuse_full_load(self.context.run, obstacle)
             return "full", obstacle
+        if options.records:
+            return "records", "records were named"
         if options.is_partial:
-            return (
-                ("records", "records were named")
-                if options.records
-                else ("backfill", _span(options))
-            )
+            return "backfill", _span(options)
         if not (self.state.cutoff and self.state.last_full_load):
             return "full", "there has been no full load yet"
         if utc_now() - self.state.last_full_load >= self.settings.full_every:
-            return "full", self._periodic_reason()
+            return "full", _PERIODIC
         return "incremental", f"changes since {_shown(self.state.cutoff)}"
-
-    def _periodic_reason(self) -> str:
-        return "the last full load is older than the setting 'full_every' allows"
 
     def _merge_obstacle(
         self, live: LiveTables, stored: StoredSchema, has_exact_ids: bool
@@ -286,7 +278,7 @@ class Planner:
             gone, leaving = [record for record in gone if record in named], leaving.among(named)
         missing = [*gone, *sorted(leaving.without(set(gone)).ids)]
         selection.confirm_gone(snapshot, missing)
-        if not self.may_shrink:
+        if not changes.may_shrink(self.context):
             changes.refuse_mass_removal(len(missing), len(known) + len(held.without(known).ids))
         for removal in leaving.held:
             text = f"Records to remove from the retired table '{removal.table}': {len(removal.ids)}"
@@ -312,9 +304,7 @@ class Planner:
             self.context.log(
                 f"Records to reload: {len(ids)}; to remove: {len(gone)}", task=snapshot.task.name
             )
-        if mode == "records" and (
-            unknown := len(set(self.options.records) - set(listing.fingerprints))
-        ):
+        if unknown := len(set(self.options.records).difference(listing.fingerprints)):
             verb = "is" if unknown == 1 else "are"
             text = (
                 f"{unknown} of the named records {verb} not in the project, or not in its filter."

@@ -9,7 +9,7 @@ from airflow_redcap_etl.core.errors import EtlError, counted
 from airflow_redcap_etl.core.run import Result
 from airflow_redcap_etl.engine.transaction import Counts, Transaction
 from airflow_redcap_etl.formats.redcap.load import observations
-from airflow_redcap_etl.formats.redcap.load.changes import refuse_emptied
+from airflow_redcap_etl.formats.redcap.load.changes import may_shrink, refuse_emptied
 from airflow_redcap_etl.formats.redcap.load.compare import describe_drift
 from airflow_redcap_etl.formats.redcap.load.connections import Context, loaded_databases
 from airflow_redcap_etl.formats.redcap.load.history import recording
@@ -63,10 +63,10 @@ class Publication:
     """Makes one database's load visible, together with all that describes it."""
 
     def __init__(self, load: StagedLoad) -> None:
-        self._load, self._plan, context = load, load.plan, load.context
+        self._load, self._plan = load, load.plan
         self._by_task = _staged_counts(load)
         self._total = BatchCounts.total(self._by_task.values())
-        self._may_shrink = context.options.allow_shrink or context.job.settings.allow_shrink
+        self._may_shrink = may_shrink(load.context)
         self._drift = ""
         self._issues: dict[str, int] = {}
 

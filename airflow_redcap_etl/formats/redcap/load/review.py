@@ -14,8 +14,8 @@ from airflow_redcap_etl.formats.redcap.logic.branching import Branching
 class Review:
     """Reviews one load. Its methods return the schema changes, for the run's record."""
 
-    def __init__(self, context: Context, last: StoredSchema | None, may_shrink: bool) -> None:
-        self.context, self.settings, self.may_shrink = context, context.job.settings, may_shrink
+    def __init__(self, context: Context, last: StoredSchema | None) -> None:
+        self.context, self.settings = context, context.job.settings
         self.last_design, self.last = last, None if last and last.was_reset else last
 
     def project(self, snapshot: ProjectSnapshot, stored: StoredSchema) -> list[str]:
@@ -35,7 +35,7 @@ class Review:
         if not self.last or not (old := self.last.sources.get(task.name)):
             return []
         changes.refuse_other_project(old, new)
-        if not self.may_shrink:
+        if not changes.may_shrink(self.context):
             changes.refuse_lost_columns(withheld, old)
         found = list(changes.dictionary_changes(old, new, task.rules is not None))
         for text in found:

@@ -10,7 +10,6 @@ from airflow_redcap_etl.core.groups import in_groups
 from airflow_redcap_etl.core.run import Run, RunOptions
 from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.formats.redcap import source
-from airflow_redcap_etl.formats.redcap.declared import Column
 from airflow_redcap_etl.formats.redcap.filters import filter_to_send
 from airflow_redcap_etl.formats.redcap.load.snapshot import ProjectSnapshot
 
@@ -26,7 +25,7 @@ class RecordListing:
 
     fingerprints: dict[str, str]  # in REDCap's order
     rows_per_record: float
-    exported: list[str] | None  # unknown in a project without records
+    exported: list[str]  # the export's columns; without records, those that the tables read
     changed: set[str] = field(default_factory=set)  # by REDCap's own account
 
 
@@ -44,7 +43,7 @@ def list_records(
     if logic := filter_to_send(snapshot.task):
         matching = in_background(source.list_ids, client, record_id, filterLogic=logic)
     fingerprints, rows = source.list_records(client, snapshot.project)
-    exported = None
+    exported = list(snapshot.schema.export_columns)
     if fingerprints:
         params = source.record_params(snapshot.schema.request.fields, snapshot.schema.request.forms)
         exported = source.probe_columns(client, params, list(fingerprints))
@@ -90,7 +89,7 @@ def confirm_gone(snapshot: ProjectSnapshot, gone: list[str]) -> None:
 
 def stores_ids_exactly(snapshot: ProjectSnapshot, listing: RecordListing, db: Adapter) -> bool:
     """Say whether the id column gives back each id as it is. Fail if it would confuse two."""
-    column: Column = snapshot.task.generated_record_id_type
+    column = snapshot.task.generated_record_id_type
     fix = "Set generated_record_id_type to 'varchar(255)'."
     if column.type in ("text", "char", "varchar"):
         longest = max(map(len, listing.fingerprints), default=0)

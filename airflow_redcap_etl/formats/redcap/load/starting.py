@@ -21,7 +21,7 @@ def check(context: Context) -> None:
     _open_log(context)  # where a load has run before, it is the place to hear of a broken file
     raise_on_errors(context.job.file_problems())
     if name := context.options.cut:
-        from airflow_redcap_etl.formats.redcap.load.history.cutting import check_cut_of_run
+        from airflow_redcap_etl.formats.redcap.load.history.cuts import check_cut_of_run
 
         check_cut_of_run(context, name)
     for database in databases(context):
@@ -78,8 +78,8 @@ def _announce(context: Context) -> None:
     workflow = context.job.workflow
     for database in databases(context):
         open_log_tables(context, database)
+    job_type = {None: None, True: "Job type: scheduled", False: "Job type: on demand"}
     for task in workflow.tasks:
-        job_type = {None: None, True: "Job type: scheduled", False: "Job type: on demand"}
         lines = (
             f"airflow-redcap-etl version {__version__}",
             None if task.endpoint else "SQL-only task",
@@ -89,6 +89,6 @@ def _announce(context: Context) -> None:
             f"Load database: {context.destination(task.destination).db}",
             "Starting processing.",
         )
-        # All but the first are for those who know them from REDCap-ETL's log.
+        # All lines but the first copy REDCap-ETL's log, which the tidy layout does not need.
         for text in filter(None, lines[:1] if task.is_tidy else lines):
             context.log(text, task=task.name)

@@ -1,49 +1,75 @@
-"""Cuts, and finding the load that a cut's name or a time stands for."""
+"""Takes a cut in each of a process's databases, by the command or at the end of a run."""
 
-from datetime import datetime
-from typing import NamedTuple
+from contextlib import ExitStack
 
 import sqlalchemy as sa
 
-from airflow_redcap_etl.core.errors import EtlError, listed, suggestion
+from airflow_redcap_etl.core.errors import EtlError, counted
 from airflow_redcap_etl.core.run import utc_now
 from airflow_redcap_etl.core.status import Cut
-from airflow_redcap_etl.formats.redcap.load.history.store import (
-    HistoryStore,
-    PastLoad,
-)
-from airflow_redcap_etl.formats.redcap.load.history.tables import CUTS, LATEST, LOADS
-from airflow_redcap_etl.formats.redcap.load.history.values import Checksum, DamagedError
-
-TURN_ON = "Set history to true, and run the process once."
+from airflow_redcap_etl.engine.transaction import Transaction
+from airflow_redcap_etl.formats.redcap.load.connections import Context, loaded_databases
+from airflow_redcap_etl.formats.redcap.load.history.points import find_load
+from airflow_redcap_etl.formats.redcap.load.history.store import HistoryStore, held_history
+from airflow_redcap_etl.formats.redcap.load.history.tables import CUTS, LATEST
+from airflow_redcap_etl.formats.redcap.load.history.values import Checksum
 
 
-class Point(NamedTuple):
-    load: PastLoad
-    cut: Cut | None = None  # if that is how it was named
+def cut_now(context: Context, name: str) -> list[Cut]:
+    """Name the data as last loaded, and return the cut in each database."""
+    databases, process = loaded_databases(context), context.job.id
+    for database in databases:  # first, as a mere attempt must not create a database
+        with held_history(database.db, process) as store:
+            find_load(store, None)
+            _refuse_taken_name(store, name)
+        with database.destination.reading() as snapshot:
+            if len(databases) > 1 and any(run.outcome != "success" for run in snapshot.runs(1)):
+                raise EtlError(
+                    f"The last run of '{process}' did not succeed, so its databases may differ.",
+                    "Take the cut after a run that has.",
+                )
+    with ExitStack() as stack:
+        stores = [
+            HistoryStore(d.db, stack.enter_context(d.db.exclusive()), process) for d in databases
+        ]
+        return [_take_cut(store, name) for store in stores]
 
 
-def cuts(store: HistoryStore) -> list[Cut]:
-    """Return the process's cuts, newest first."""
-    is_its_load = store.own(LOADS) & (LOADS.c.load_number == CUTS.c.load_number)
-    query = sa.select(*list(CUTS.c)[1:], LOADS.c.loaded_at).join_from(CUTS, LOADS, is_its_load)
-    query = query.where(store.own(CUTS)).order_by(CUTS.c.taken_at.desc())
-    rows = store.connection.execute(query).mappings() if store.exists else ()
-    return [Cut(**{str(name): value for name, value in row.items()}) for row in rows]
+def check_cut_of_run(context: Context, name: str) -> None:
+    """Refuse, before anything is loaded, a cut that could not be taken afterwards."""
+    if not context.job.settings.history:
+        fix = f"Set history to true, or leave out {context.run.option_name('cut')}."
+        raise EtlError("No cut can be taken while history is off.", fix)
+    if not (context.record and context.record.outcome == "success"):  # or it is this run's own
+        for database in loaded_databases(context)[:1]:  # the first is the last to be finished
+            with database.destination.reading() as snapshot:
+                _refuse_taken_name(HistoryStore(database.db, snapshot.connection, context.job.id), name)
 
 
-def refuse_taken(store: HistoryStore, name: str) -> None:
-    if any(cut.name.lower() == name.lower() for cut in cuts(store)):
+def take_cut_of_run(context: Context, transaction: Transaction) -> None:
+    """Take the cut that the run was asked for, in the transaction that ends the run."""
+    name, db = context.options.cut, transaction.db
+    if name and any(database.db is db for database in loaded_databases(context)):
+        store = HistoryStore(db, transaction.connection, context.job.id)
+        wanted = name, find_load(store, None).load.number
+        # An earlier attempt to end the run may have taken it already.
+        taken = (cut for cut in store.cuts() if (cut.name, cut.load_number) == wanted)
+        cut = next(taken, None) or _take_cut(store, name)
+        context.log(f"The cut '{name}' has {counted(cut.records, 'record')} in {db}.")
+
+
+def _refuse_taken_name(store: HistoryStore, name: str) -> None:
+    if any(cut.name.lower() == name.lower() for cut in store.cuts()):
         raise EtlError(
             f"'{store.process}' already has a cut '{name}', and a cut cannot be moved.",
             "Choose another name.",
         )
 
 
-def take_cut(store: HistoryStore, name: str) -> Cut:
+def _take_cut(store: HistoryStore, name: str) -> Cut:
     """Name the latest load. The transaction must be exclusive, so that no other comes between."""
-    load = find(store, None).load
-    refuse_taken(store, name)
+    load = find_load(store, None).load
+    _refuse_taken_name(store, name)
     checksum, records = Checksum(), 0
     for digest in store.connection.scalars(sa.select(LATEST.c.digest).where(store.own(LATEST))):
         checksum.add(digest)
@@ -53,41 +79,4 @@ def take_cut(store: HistoryStore, name: str) -> Cut:
     store.connection.execute(
         insert.values(taken_at=utc_now(), records=records, forgotten=0, **sums)
     )
-    return next(cut for cut in cuts(store) if cut.name == name)
-
-
-def find(store: HistoryStore, point: str | datetime | None) -> Point:
-    """Return the load that a cut names, the one that stood at a time, or else the last."""
-    if store.latest is None:
-        raise EtlError(f"'{store.process}' has no history in {store.db}.", TURN_ON)
-    if isinstance(point, str):
-        return _named(store, point)
-    found = store.loads(LOADS.c.loaded_at <= point, limit=1) if point else [store.latest]
-    if not found:
-        raise EtlError(
-            f"The history of '{store.process}' begins on {_shown(store.loads()[-1].time)}.",
-            "Give a later time.",
-        )
-    if (ended := found[0].ended_at) and (point is None or point >= ended):
-        later = store.loads(LOADS.c.load_number == found[0].number + 1)
-        until = f"until {_shown(later[0].time)}" if later else "on"
-        raise EtlError(
-            f"'{store.process}' was loaded without history from {_shown(ended)} {until}.",
-            "Name a cut, or a time when history was on." if point else TURN_ON,
-        )
-    return Point(found[0])
-
-
-def _named(store: HistoryStore, name: str) -> Point:
-    known = {cut.name: cut for cut in cuts(store)}
-    if (cut := known.get(name)) is None:
-        others = f"Its cuts are: {listed(list(known))}." if known else "It has none yet."
-        raise EtlError(f"'{store.process}' has no cut '{name}'.", suggestion(name, known) or others)
-    (load,) = store.loads(LOADS.c.load_number == cut.load_number)
-    if load.design != cut.design_checksum:
-        raise DamagedError(f"the design of the cut '{name}' does not match its checksum")
-    return Point(load, cut)
-
-
-def _shown(moment: datetime) -> str:
-    return moment.isoformat(" ", "seconds")
+    return next(cut for cut in store.cuts() if cut.name == name)

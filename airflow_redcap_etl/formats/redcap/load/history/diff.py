@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from datetime import datetime
 from functools import cache
 from typing import Any
 
 import polars as pl
 
+from airflow_redcap_etl.core.cuts import Point
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.core.groups import in_groups
 from airflow_redcap_etl.engine.dataset import Column, Table
 from airflow_redcap_etl.formats.redcap.load.connections import Context, loaded_databases
 from airflow_redcap_etl.formats.redcap.load.history.changes import CHANGE_COLUMNS, Comparison, Place
-from airflow_redcap_etl.formats.redcap.load.history.cuts import find
+from airflow_redcap_etl.formats.redcap.load.history.points import find_load
 from airflow_redcap_etl.formats.redcap.load.history.store import (
     HistoryStore,
     PastLoad,
@@ -35,14 +35,14 @@ _COLUMNS = pl.Schema(
 
 @contextmanager
 def net_changes(
-    context: Context, since: str | datetime, until: str | datetime | None, record: str | None
+    context: Context, since: Point, until: Point | None, record: str | None
 ) -> Iterator[Table]:
     """Open a table of how the later point differs from the earlier, each value in one row."""
     with ExitStack() as stack:
         spans = []
         for database in loaded_databases(context):
             store = stack.enter_context(held_history(database.db, context.job.id))
-            first, last = find(store, since).load, find(store, until).load
+            first, last = find_load(store, since).load, find_load(store, until).load
             if first.number > last.number:
                 raise EtlError("--from is later than --to.", "Swap them.")
             spans.append((store, first, last))

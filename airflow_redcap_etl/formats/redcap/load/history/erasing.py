@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from airflow_redcap_etl.formats.redcap.load.history import numbering
-from airflow_redcap_etl.formats.redcap.load.history.cuts import cuts, find
+from airflow_redcap_etl.formats.redcap.load.history.points import find_load
 from airflow_redcap_etl.formats.redcap.load.history.store import HistoryStore
 from airflow_redcap_etl.formats.redcap.load.history.tables import CHANGES, CUTS, LATEST, UNDO
 from airflow_redcap_etl.formats.redcap.load.history.values import Checksum
@@ -20,8 +20,8 @@ def erase_traces(store: HistoryStore, sources: Iterable[int], record: str) -> No
 
 
 def _remove_from_cuts(store: HistoryStore, source: int, record: str) -> None:
-    for cut in cuts(store):
-        load = find(store, cut.name).load
+    for cut in store.cuts():
+        load = find_load(store, cut.name).load
         for _, text in store.past_texts(source, load, only=record):
             checksum = Checksum(cut.records_checksum)
             checksum.remove(store.packer(source, load).digest(text))

@@ -52,7 +52,7 @@ def unpack(content: bytes) -> Numbering:
 
 
 def merged(contents: Iterable[bytes]) -> Numbering:
-    """Unite numberings, newest first. Rows gain ``nth``, their place among their record's rows."""
+    """Merge numberings, given newest first. Rows gain ``nth``, their place among their record's rows."""
     parts = defaultdict(list)
     for content in contents:
         for name, rows in unpack(content).items():

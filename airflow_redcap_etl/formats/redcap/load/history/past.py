@@ -4,7 +4,6 @@ import io
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 from functools import partial
 from tempfile import TemporaryFile
 from typing import IO
@@ -12,6 +11,7 @@ from typing import IO
 import polars as pl
 from msgspec.structs import replace
 
+from airflow_redcap_etl.core.cuts import Point
 from airflow_redcap_etl.core.errors import counted
 from airflow_redcap_etl.databases.snapshots import HeldTable
 from airflow_redcap_etl.engine.dataset import Dataset, Load
@@ -20,13 +20,10 @@ from airflow_redcap_etl.formats.redcap.extraction import CELLS_PER_CHUNK
 from airflow_redcap_etl.formats.redcap.layouts import transform
 from airflow_redcap_etl.formats.redcap.load.connections import Context, loaded_databases
 from airflow_redcap_etl.formats.redcap.load.dataset import described_tables
-from airflow_redcap_etl.formats.redcap.load.history.cuts import Point, find
+from airflow_redcap_etl.formats.redcap.load.history.points import FoundLoad, find_load
 from airflow_redcap_etl.formats.redcap.load.history.designs import PastDesign
 from airflow_redcap_etl.formats.redcap.load.history.numbering import numbering_of
-from airflow_redcap_etl.formats.redcap.load.history.store import (
-    HistoryStore,
-    held_history,
-)
+from airflow_redcap_etl.formats.redcap.load.history.store import HistoryStore, held_history
 from airflow_redcap_etl.formats.redcap.load.history.values import Checksum, DamagedError
 from airflow_redcap_etl.formats.redcap.load.keys import known_keys, with_keys
 from airflow_redcap_etl.formats.redcap.load.stored import (
@@ -62,15 +59,15 @@ class _Spool:
 
 
 @contextmanager
-def past_dataset(context: Context, wanted: str | datetime) -> Iterator[Dataset]:
+def past_dataset(context: Context, wanted: Point) -> Iterator[Dataset]:
     """Open the tables as they stood at a cut or a time. Neither REDCap nor a live table is read."""
-    tables, points = list[tuple[LoadedTable, HeldTable]](), list[Point]()
+    tables, points = list[tuple[LoadedTable, HeldTable]](), list[FoundLoad]()
     with TemporaryFile() as file:
         spool = _Spool(file)
         for database in loaded_databases(context):
             db, today = database.db, database.destination.state().details_as(StoredSchema)
             with held_history(db, context.job.id) as store:
-                points.append(point := find(store, wanted))
+                points.append(point := find_load(store, wanted))
                 design = store.design(point.load)
                 for name, frame in _frames(context, store, point, design):
                     spool.add((db, name), frame)
@@ -92,7 +89,7 @@ def past_dataset(context: Context, wanted: str | datetime) -> Iterator[Dataset]:
 
 
 def _frames(
-    context: Context, store: HistoryStore, point: Point, design: PastDesign
+    context: Context, store: HistoryStore, point: FoundLoad, design: PastDesign
 ) -> Iterator[tuple[str, pl.DataFrame]]:
     """Yield the rows of the load's tables, and then fail if they are not what the cut was."""
     checksum = Checksum()

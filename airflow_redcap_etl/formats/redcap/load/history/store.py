@@ -13,16 +13,12 @@ import sqlalchemy as sa
 
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.core.groups import in_groups
+from airflow_redcap_etl.core.status import Cut
 from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.databases.schema import TableName, TableSchema
 from airflow_redcap_etl.databases.snapshots import hold_tables
 from airflow_redcap_etl.formats.redcap.load.history.designs import PastDesign, Sources, digest_of
-from airflow_redcap_etl.formats.redcap.load.history.tables import (
-    DESIGNS,
-    LATEST,
-    LOADS,
-    UNDO,
-)
+from airflow_redcap_etl.formats.redcap.load.history.tables import CUTS, DESIGNS, LATEST, LOADS, UNDO
 from airflow_redcap_etl.formats.redcap.load.history.values import (
     DamagedError,
     Packer,
@@ -62,7 +58,7 @@ class Versions(NamedTuple):
 
 
 class HistoryStore:
-    """Its methods work within the caller's transaction."""
+    """Reads one process's history, within the caller's transaction."""
 
     def __init__(self, db: Adapter, connection: sa.Connection, process: str) -> None:
         self.db, self.connection, self.process = db, connection, process
@@ -110,6 +106,14 @@ class HistoryStore:
     def packer(self, source: int, load: PastLoad | None) -> Packer:
         found = self.sources(load).get(source)
         return Packer(found.columns if found else ())
+
+    def cuts(self) -> list[Cut]:
+        """Return the process's cuts, newest first."""
+        is_its_load = self.own(LOADS) & (LOADS.c.load_number == CUTS.c.load_number)
+        query = sa.select(*list(CUTS.c)[1:], LOADS.c.loaded_at).join_from(CUTS, LOADS, is_its_load)
+        query = query.where(self.own(CUTS)).order_by(CUTS.c.taken_at.desc())
+        rows = self.connection.execute(query).mappings() if self.exists else ()
+        return [Cut(**{str(name): value for name, value in row.items()}) for row in rows]
 
     def record_ids(self, source: int) -> set[str]:
         """Return the records that the latest load has."""
