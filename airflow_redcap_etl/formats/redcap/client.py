@@ -84,7 +84,7 @@ class RedcapClient:
         return self.request(content, lambda body: msgspec.json.decode(text_of(body)), params)
 
     def request(self, content: str, parse: Callable[[bytes], T], params: Params | None = None) -> T:
-        """``parse`` raises ValueError for a reply that is not what was asked for."""
+        """Send a request, with retries. ``parse`` raises ValueError for an unusable reply."""
         return self.retrying()(lambda: self.attempt(content, parse, params or {}))
 
     def export_file(
@@ -192,7 +192,7 @@ class RedcapClient:
                 "Check that the server speaks https on this port.",
             )
         kinds = urllib3.exceptions
-        if isinstance(error, kinds.ConnectTimeoutError | kinds.ProxyError):  # or a refusal
+        if isinstance(error, kinds.ConnectTimeoutError | kinds.ProxyError):  # or connection refused
             return TransientError(
                 f"Cannot reach REDCap at {self.url}: {error.__cause__ or 'no answer'}.",
                 f"Check {self._endpoint.url_name}, the network and any proxy.",
@@ -211,10 +211,10 @@ class RedcapClient:
             )
             raise self._ban
         if status in (408, 429) or (status >= 500 and status != 501):
-            self._heed(response.headers.get("Retry-After", ""))
+            self._honour_retry_after(response.headers.get("Retry-After", ""))
             kind = TransientError if status in (429, 503) else BadReplyError
             plain = kind(f"REDCap at {self.url} answered HTTP {status}.")
-            raise failures.server_trouble(self.url, body) or plain
+            raise failures.temporary_failure(self.url, body) or plain
         if location := response.get_redirect_location():
             target = without_secrets(urljoin(self.url, location))
             raise EtlError(
@@ -224,7 +224,7 @@ class RedcapClient:
         if status != 200 or failures.is_error(body):
             raise failures.refusal(self._endpoint, status, body)
 
-    def _heed(self, retry_after: str) -> None:
+    def _honour_retry_after(self, retry_after: str) -> None:
         """Keep every thread quiet for as long as the server asks, in seconds or until a date."""
         try:
             is_number = retry_after.isdecimal()

@@ -1,4 +1,4 @@
-"""Tables and columns as rules declare them. They are stored as JSON, and digests rest on it."""
+"""Tables and columns as rules declare them. Stored digests depend on their JSON form."""
 
 from collections.abc import Collection
 from functools import cached_property
@@ -40,7 +40,7 @@ class Table(Struct, frozen=True, omit_defaults=True, dict=True):
     name: str
     columns: tuple[Column, ...]
     parent: str | None = None
-    natural_key: int = 0  # so many of its first columns are the key, in place of a row's number
+    natural_key: int = 0  # how many of its first columns are the key; 0 if rows are numbered
 
     @property
     def key(self) -> str:

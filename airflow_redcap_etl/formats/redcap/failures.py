@@ -59,8 +59,8 @@ def is_ban(body: bytes) -> bool:
     return not is_data and re.search(rb"(?i)\bIP\b.*\bbanned\b", start) is not None
 
 
-def server_trouble(url: str, body: bytes) -> TransientError | None:
-    """Return the error for a failed reply that tells of a state that passes, if it does."""
+def temporary_failure(url: str, body: bytes) -> TransientError | None:
+    """Return an error if the reply says that REDCap is out of memory or offline."""
     # PHP adds its fatal error to whatever it had already sent.
     if _OUT_OF_MEMORY.search(text_of(body[:_SEARCHED_BYTES] + body[-_SEARCHED_BYTES:])):
         return BadReplyError(
@@ -77,15 +77,15 @@ def server_trouble(url: str, body: bytes) -> TransientError | None:
 
 
 def refusal(endpoint: RedcapEndpoint, status: int, body: bytes) -> EtlError:
-    """Return the error for a reply that says no."""
+    """Return the error for a request that REDCap has rejected."""
     url, message = without_secrets(endpoint.url), _message(body)
     if _UNKNOWN_NAMES.search(message):  # the only values that are safe to quote
         return RefusedError(
             f"REDCap at {url} refused the request (HTTP {status}: {message[:300].strip(' .')}).",
             f"If a field or form was deleted or renamed during the run, {_NEW_RUN}",
         )
-    if trouble := server_trouble(url, body):
-        return trouble
+    if failure := temporary_failure(url, body):
+        return failure
     for words, (cause, fix) in _LOST_RIGHTS.items():
         if status in (401, 403) and words in message.lower():
             return RefusedError(f"REDCap at {url} refused the request: {cause}.", fix)
@@ -114,8 +114,8 @@ def refusal(endpoint: RedcapEndpoint, status: int, body: bytes) -> EtlError:
 
 def unusable_reply(url: str, content: str, body: bytes, error: ValueError) -> EtlError:
     """Return the error for a reply with status 200 that could not be parsed."""
-    if trouble := server_trouble(url, body):
-        return trouble
+    if failure := temporary_failure(url, body):
+        return failure
     if isinstance(error, MissingColumnError):
         return BadReplyError(
             f"REDCap's export no longer has the column '{error}'.",

@@ -1,4 +1,4 @@
-"""What every step of one REDCap process starts from."""
+"""The config and settings that all steps of one REDCap process share."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

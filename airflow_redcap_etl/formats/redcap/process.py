@@ -16,7 +16,7 @@ from airflow_redcap_etl.core.report import Mail, Report
 from airflow_redcap_etl.core.run import Run
 from airflow_redcap_etl.core.status import Cut, Status
 from airflow_redcap_etl.engine.process import JobProcess
-from airflow_redcap_etl.formats.redcap import about, steps
+from airflow_redcap_etl.formats.redcap import description, steps
 from airflow_redcap_etl.formats.redcap.config import Workflow, read_workflow, stable_name
 from airflow_redcap_etl.formats.redcap.job import RedcapJob
 from airflow_redcap_etl.formats.redcap.settings import RedcapSettings
@@ -45,24 +45,24 @@ class RedcapProcess(JobProcess[RedcapJob]):
         return Inspection(self.job, run)
 
     def describe(self) -> Description:
-        return about.describe(self.job.workflow)
+        return description.describe(self.job.workflow)
 
     def form_options(self) -> tuple[str, ...]:
         return tuple(name for name in self.options if name != "cut" or self.job.settings.history)
 
     def inline_secrets(self) -> list[InlineSecret]:
-        return about.inline_secrets(self.job.workflow)
+        return description.inline_secrets(self.job.workflow)
 
     def exclusive_tables(self, run: Run | None) -> list[tuple[str, str]]:
         if run:
             return self._inspection(run).exclusive_tables()
-        tasks = self.job.tasks
-        return [(t.destination.place, name) for t in tasks for name in about.written_tables(t)]
+        tasks, written = self.job.tasks, description.written_tables
+        return [(task.destination.place, name) for task in tasks for name in written(task)]
 
     def mails(self, run: Run, report: Report | None) -> list[Mail]:
         from airflow_redcap_etl.formats.redcap.load.run_log import RunLog
 
-        return about.mails(self.job.workflow, report, RunLog(self.job, run).messages)
+        return description.mails(self.job.workflow, report, RunLog(self.job, run).messages)
 
     def compare(self, run: Run, against: str) -> list[str]:
         return self._inspection(run).compare(against)
@@ -74,7 +74,7 @@ class RedcapProcess(JobProcess[RedcapJob]):
         return self._inspection(run).problems()
 
     def status(self, run: Run) -> list[Status]:
-        return list(self._inspection(run).completed(super().status(run)))
+        return list(self._inspection(run).with_details(super().status(run)))
 
     def loaded_tables(self, run: Run) -> "list[LoadedTable]":
         from airflow_redcap_etl.formats.redcap.load.dataset import loaded_tables
@@ -122,7 +122,7 @@ class RedcapProcess(JobProcess[RedcapJob]):
         super().set_cutoff(run, cutoff)
 
     def details_after_reset(self, details: dict[str, Any]) -> dict[str, Any]:
-        """Keep what protects identifiers, and what lets deletions reach retired tables."""
+        """Keep the stored schema, which the identifier check and retired tables still need."""
         return details | {"was_reset": True}
 
     def verify(self, run: Run) -> list[str]:

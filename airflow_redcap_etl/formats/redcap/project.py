@@ -45,9 +45,9 @@ class Field(Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_identifier: bool = False
     choices: dict[str, str] = {}  # code to label, the missing data codes included
     boxes: dict[str, str] = {}  # of a checkbox: code to export column
-    formula: str = ""  # or an action tag's; editing it changes values but logs no record
+    formula: str = ""  # of a calc field or an action tag; editing it changes values unlogged
     takes_missing_codes: bool = True  # the action tag @NOMISSING makes them ordinary values
-    # The rest is filled in only for the tidy layout, so that edits of it reload no other.
+    # The rest is filled in only for the tidy layout, so that editing it reloads no other layout.
     note: str = ""  # as plain text
     branching: str = ""
     is_required: bool = False

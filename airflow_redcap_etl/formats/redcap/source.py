@@ -1,4 +1,4 @@
-"""Questions put to a REDCap project: its design, its record ids, its columns."""
+"""Reads a REDCap project's design, record ids and columns through the API."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -57,7 +57,10 @@ def read_project(
     warn: Callable[[str], None] = lambda text: None,
     in_full: bool = False,
 ) -> Project:
-    """Read ``in_full`` for the tidy layout, which also does without the right to see the design."""
+    """Read the project's design.
+
+    ``in_full`` adds what the tidy layout needs, and works without the right to see the design.
+    """
     bad_bytes: Counter[str] = Counter()
 
     def info(body: bytes) -> dict[str, Any]:
@@ -79,7 +82,7 @@ def read_project(
             raise ValueError
         return body
 
-    # Alone at first, so that a wrong token or a ban costs one request.
+    # This request goes alone, so that a wrong token or a ban costs only one.
     about = client.request("project", info)
     tables = {
         content: in_background(client.request, content, partial(some_rows, content))

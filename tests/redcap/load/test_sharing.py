@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from airflow_redcap_etl import run
-from airflow_redcap_etl.formats.redcap.load.head_start import HeadStart
+from airflow_redcap_etl.formats.redcap.load.prefetch import Prefetcher
 from tests.support.loads import clinic, load, names, refused, said, staging_tables
 from tests.support.redcap import Reply
 
@@ -30,8 +30,8 @@ class Pause:
 
 @pytest.fixture
 def pause(redcap, monkeypatch):
-    """Without a head start, as that would ask for the record during an earlier step."""
-    monkeypatch.setattr(HeadStart, "starter", lambda *arguments: lambda: None)
+    """Without prefetching, as that would ask for the record during an earlier step."""
+    monkeypatch.setattr(Prefetcher, "starter", lambda *arguments: lambda: None)
     redcap.hook = Pause()
     return redcap.hook
 

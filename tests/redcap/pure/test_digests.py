@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from airflow_redcap_etl.formats.redcap.declared import Column, Table
-from airflow_redcap_etl.formats.redcap.load.compare import Digests, set_apart
+from airflow_redcap_etl.formats.redcap.load.compare import Digests, compare_digests
 
 
 def table(name, names, parent=None):
@@ -40,6 +40,10 @@ def test_records_differ_exactly_when_their_rows_do(seed):
     edits = [(record, instance, value, b) for value in VALUES]
     for edit in (*edits, (record, instance, b, a), (record, other, a, b)):
         different = set() if edit == doses[0] else {("1", record)}
-        found = set_apart(digests(doses, rng), digests([edit, *doses[1:]], rng))
+        found = compare_digests(digests(doses, rng), digests([edit, *doses[1:]], rng))
         assert found == [set(), set(), different], edit
-    assert set_apart(digests(doses, rng), digests(doses[:2], rng)) == [{("1", "2")}, set(), set()]
+    assert compare_digests(digests(doses, rng), digests(doses[:2], rng)) == [
+        {("1", "2")},
+        set(),
+        set(),
+    ]

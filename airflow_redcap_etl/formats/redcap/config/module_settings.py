@@ -47,7 +47,7 @@ def read_module_settings(file: Path, problems: list[Problem]) -> list[ModuleConf
     """Return the configs, and add to the problems whatever is not carried over."""
     reader = _Reader(file, problems)
     for line, value in _json_values(file):
-        reader.sort(value, line)
+        reader.collect(value, line)
     if not reader.tasks and not reader.workflows:
         raise ConfigError(Problem("This holds none of the module's configurations.", _HOW, file))
     return reader.configs()
@@ -76,11 +76,11 @@ class _Reader:
     def warn(self, line: int, name: str, cause: str, fix: str) -> None:
         self.problems.append(Problem(cause, fix, self.file, line, name, is_warning=True))
 
-    def sort(self, value: Any, line: int, project: Any = None) -> None:
-        """File a stored value by its shape. It may be in a list, or in a row of REDCap's table."""
+    def collect(self, value: Any, line: int, project: Any = None) -> None:
+        """Keep each task, workflow and server in a value, which may be a list or a table's row."""
         if isinstance(value, list):
             for each in value:
-                self.sort(each, line)
+                self.collect(each, line)
         elif not isinstance(value, dict):
             return
         elif "properties" in value and "name" in value:
@@ -90,16 +90,16 @@ class _Reader:
         elif "etlCommand" in value:
             self.servers[str(value.get("name"))] = value
         elif isinstance(stored := value.get("value"), dict):
-            self.sort(stored, line, value.get("project_id"))
+            self.collect(stored, line, value.get("project_id"))
         elif isinstance(stored, str) and stored.lstrip().startswith("{"):
             try:
-                self.sort(json.loads(stored), line, value.get("project_id"))
+                self.collect(json.loads(stored), line, value.get("project_id"))
             except ValueError:
                 problem = Problem("This row's value is not valid JSON.", _HOW, self.file, line)
                 raise ConfigError(problem) from None
         else:
             for each in value.values():
-                self.sort(each, line)
+                self.collect(each, line)
 
     def _add_task(self, stored: dict[str, Any], line: int, project: Any) -> None:
         own = stored.get("projectId") or _map(stored["properties"]).get("project_id")

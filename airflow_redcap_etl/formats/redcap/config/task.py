@@ -35,7 +35,7 @@ _HEED_NUMBERS = (
 def read_task(
     task: Entry, number: int, entries: Entries, problems: list[Problem]
 ) -> TaskConfig | None:
-    """``task`` gives the name and place. The result is usable only if no error was added."""
+    """Read the task that ``task`` names. The result is usable only if no error was added."""
     return _TaskReader(task, entries, problems).read(number)
 
 

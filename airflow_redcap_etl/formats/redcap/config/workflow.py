@@ -66,7 +66,7 @@ def read_workflow(path: Path, overrides: Mapping[str, Any]) -> Workflow:
     for number, task in enumerate(tasks.values(), start=1):
         own = dict(reader.members(task))
         included = reader.included(own)
-        if included is None:  # what the task then lacks would only be noise
+        if included is None:  # errors for the properties that it lacks would only be noise
             continue
         entries = included | shared | own | forced | scoped[task.key]
         if len(entries) > MAX_PROPERTIES:

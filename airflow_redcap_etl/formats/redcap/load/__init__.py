@@ -1,1 +1,1 @@
-"""What the steps do when they run. Unlike the rest of the format, it imports the data libraries."""
+"""The work of the steps. Parsing a DAG never imports it, as it needs the data libraries."""

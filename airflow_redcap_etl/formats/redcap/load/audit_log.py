@@ -48,7 +48,7 @@ class _LogTable:
         self._name, removals = self._db.quote(LOG.name), self._task.autogen
         # Details quote values, so they would bring back the fields that are left out.
         self._has_details = not (removals.remove_identifier_fields or removals.remove_notes_fields)
-        self._records: set[str] | None = None  # if a filter lets in only these
+        self._records: set[str] | None = None  # the only ones wanted, if there is a filter
         self._added = 0
 
     def update(self) -> int:

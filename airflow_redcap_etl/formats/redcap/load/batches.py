@@ -19,12 +19,12 @@ from airflow_redcap_etl.formats.redcap.config import TaskConfig
 from airflow_redcap_etl.formats.redcap.layouts import transform
 from airflow_redcap_etl.formats.redcap.load import observations
 from airflow_redcap_etl.formats.redcap.load.connections import Context, client_of, database_of
-from airflow_redcap_etl.formats.redcap.load.head_start import HeadStart
 from airflow_redcap_etl.formats.redcap.load.history.recording import BatchRecorder
 from airflow_redcap_etl.formats.redcap.load.keys import assign_keys, live_keys, reserve_keys
 from airflow_redcap_etl.formats.redcap.load.plan import BatchCounts, Plan
+from airflow_redcap_etl.formats.redcap.load.prefetch import Prefetcher
 from airflow_redcap_etl.formats.redcap.load.preparing import load_of
-from airflow_redcap_etl.formats.redcap.load.run_log import about
+from airflow_redcap_etl.formats.redcap.load.run_log import logged_under
 from airflow_redcap_etl.formats.redcap.load.same_source import require_same_source
 from airflow_redcap_etl.formats.redcap.load.staged_load import StagedLoad
 from airflow_redcap_etl.formats.redcap.load.uploads import FileCopier
@@ -57,11 +57,11 @@ class BatchReader:
         )
         client, started = client_of(context, task, sharers), time.process_time()
         require_same_source(context, client, self._plan, task.name, ids)
-        if source.schema.project_rows and not context.run.batch:  # they come with the first
+        if source.schema.project_rows and not context.run.batch:  # they go with the first batch
             chunk = project_tables(source.schema)
             self.counts.add(BatchCounts(rows={n: rows.height for n, rows in chunk.tables.items()}))
             yield chunk
-        with HeadStart.of(context).extraction(client, task, self._plan, ids) as extraction:
+        with Prefetcher.of(context).extraction(client, task, self._plan, ids) as extraction:
             made = map(partial(self._transform, storage), extraction.chunks(when_fetched))
             for chunk in one_ahead(made):
                 if task.time_limit and time.process_time() - started > task.time_limit:
@@ -100,7 +100,7 @@ class BatchReader:
 
 
 def load_batch(context: Context, task: TaskConfig) -> Result:
-    with about(task):
+    with logged_under(task):
         load = load_of(context, database_of(context, task))
         if task.name not in load.plan.sources:
             raise EtlError("This task was added during the run.", "Start a new run.")
@@ -136,7 +136,7 @@ def _stage_batch(load: StagedLoad, task: TaskConfig) -> BatchCounts:
             return load.records.batch_ids(connection, load.plan.sources[name].schema.number, batch)
 
         ids = ids_of(task.name, batch)
-        begin_next = HeadStart.of(context).starter(context, load.plan, (task, batch), ids_of)
+        begin_next = Prefetcher.of(context).starter(context, load.plan, (task, batch), ids_of)
         kept_keys = live_keys(connection, load, source, batch)
         history = (
             BatchRecorder(load, connection, task.name, ids) if load.plan.keeps_history else None
@@ -163,7 +163,7 @@ def _stage_batch(load: StagedLoad, task: TaskConfig) -> BatchCounts:
         return reader.counts
 
     with closing(reader.chunks(ids, db.capabilities.storage, begin_next)) as coming:
-        whole = copier.completed(coming) if copier else coming
+        whole = copier.with_copies(coming) if copier else coming
         chunks = _read_ahead(whole) if db.capabilities.has_one_writer else whole
         counts = load.destination.commit_once(source.checkpoint, BatchCounts, stage, batch)
     assert counts

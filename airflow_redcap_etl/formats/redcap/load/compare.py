@@ -39,7 +39,7 @@ class Digests:
 
     def __init__(self, id_columns: Mapping[str, str]) -> None:
         self._id_columns = id_columns  # by data source
-        self._identities: dict[str, pl.DataFrame] = {}  # which row each of a parent's keys is
+        self._identities: dict[str, pl.DataFrame] = {}  # by parent table, a hash for each key
 
     def record(self, table: Table) -> list[pl.Expr]:
         """Return what gives each row's data source and record id."""
@@ -88,12 +88,12 @@ def _text(name: str) -> pl.Expr:
 
 
 def _as_bytes(frame: pl.DataFrame) -> pl.DataFrame:
-    """A value must hash alike in every frame, though SQLite's frames get types by their values."""
+    """Cast all values to bytes, so that they hash alike whatever type SQLite gave a frame."""
     spelled = (each if each.dtype == pl.Binary else each.cast(pl.String) for each in frame)
     return pl.DataFrame([values.cast(pl.Binary) for values in spelled])
 
 
-def set_apart(first: pl.DataFrame, second: pl.DataFrame) -> list[set[Record]]:
+def compare_digests(first: pl.DataFrame, second: pl.DataFrame) -> list[set[Record]]:
     """Return the records only in the first, those only in the second, and those that differ."""
     both = first.join(second, on=_RECORD, how="full", coalesce=True)
     one, other = both["digest"], both["digest_right"]
@@ -121,7 +121,7 @@ def differing_records(
     for table in tables:
         old = live.of(table, read(table, is_staged=False), table.name in parents)
         new = staged.of(table, read(table, is_staged=True), table.name in parents)
-        missing, extra, different = set_apart(new, old)
+        missing, extra, different = compare_digests(new, old)
         yield table.name, {"missing": missing, "no longer in REDCap": extra, "different": different}
 
 
@@ -207,7 +207,7 @@ def compare(design: Design, ours: Adapter, theirs: Adapter) -> Iterator[str]:
             each.of(common, _frames(_rows(db, common), common), table.name in parents)
             for db, each in digests.items()
         )
-        only_ours, only_theirs, different = set_apart(new, old)
+        only_ours, only_theirs, different = compare_digests(new, old)
         groups = {"only here": only_ours, "only there": only_theirs, "different": different}
         if line := describe(table.name, groups):
             columns = _differing_columns(digests, common, different)

@@ -1,4 +1,4 @@
-"""Each task's two ends: its REDCap client, and the database that it loads."""
+"""Each task's REDCap client, and the database that it loads."""
 
 import threading
 from dataclasses import dataclass, replace

@@ -104,20 +104,20 @@ def declared_schema(name: str, table: StoredTable) -> TableSchema:
 
 
 def content_of(name: str, table: StoredTable) -> Content:
-    if not _is_worked_out(table):
+    if not _is_derived(table):
         return "records"
     # The choices of a SQL field may be any record's values.
     return "notes" if RECORD_ID.name in table.columns or name == CHOICES.name else "design"
 
 
-def _is_worked_out(table: StoredTable) -> bool:
+def _is_derived(table: StoredTable) -> bool:
     """Say whether it is one of the tidy layout's own tables, which no field fills."""
     return not any(column.origins for column in table.columns.values())
 
 
 def meanings(table: StoredTable, stored: StoredSchema) -> dict[str, Meaning]:
     """Return the meaning of each column that the load made."""
-    if _is_worked_out(table):
+    if _is_derived(table):
         row_key = _ADDED | {RECORD_ID.name: _RECORD_ID}
         return {name: row_key[name] for name in table.columns if name in row_key}
     keys = {*table.key, *(name for own, _, _ in table.links for name in own)}

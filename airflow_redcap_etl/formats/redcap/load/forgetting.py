@@ -47,10 +47,10 @@ class Receipt:
     rows: Counter[tuple[str, str]] = field(default_factory=Counter)  # by database and table
     files: int = 0
     unreached: list[str] = field(default_factory=list)  # where copies may remain
-    is_complete: bool = True  # or trying again later could remove more
+    is_complete: bool = True  # false if trying again later could remove more
 
 
-class _Holding(NamedTuple):
+class _Deletion(NamedTuple):
     table: str
     rows: int
     delete: Callable[[], object]
@@ -61,7 +61,7 @@ def find_record(context: Context, record: str, tasks: Sequence[str]) -> Receipt:
     receipt = Receipt()
     for database, chosen in _chosen(context, tasks):
         with database.destination.reading() as snapshot:
-            _Erasure(context, snapshot, record, chosen, receipt).holdings()
+            _Erasure(context, snapshot, record, chosen, receipt).deletions()
     return receipt
 
 
@@ -70,10 +70,10 @@ def forget(context: Context, record: str, tasks: Sequence[str]) -> Receipt:
     receipt = Receipt()
     for database, chosen in _chosen(context, tasks):
         with database.destination.transaction(exclusive=True) as transaction:
-            FORGOTTEN.create(transaction.connection, checkfirst=True)  # MySQL would commit at it
+            FORGOTTEN.create(transaction.connection, checkfirst=True)  # apart, as MySQL commits
         with database.destination.transaction(exclusive=True) as transaction:
             _Erasure(context, transaction, record, chosen, receipt).perform(transaction)
-        _clear_up(database, receipt)
+        _purge_leftovers(database, receipt)
     try:
         receipt.files = forget_files(context, record)
     except EtlError as error:
@@ -133,7 +133,7 @@ def _former_projects(snapshot: Snapshot, process: str, stored: StoredSchema) -> 
 
 
 class _Erasure:
-    """One record's rows in one database."""
+    """Finds and deletes one record's rows in one database."""
 
     def __init__(
         self,
@@ -151,8 +151,8 @@ class _Erasure:
         self._present = self._db.published(self._connection)
         self._history = HistoryStore(self._db, self._connection, self._process)
 
-    def holdings(self) -> list[_Holding]:
-        """Return what holds the record, in an order fit for deleting, and add it to the receipt."""
+    def deletions(self) -> list[_Deletion]:
+        """Return the deletions, children first, and add their counts to the receipt."""
         loaded = list(self._in_own_table(RECORDS, self._listed_as_loaded()))
         in_tables = self._in_tables(is_loaded=any(each.rows for each in loaded))
         found = [each for each in (*in_tables, *self._in_others(), *loaded) if each.rows]
@@ -161,10 +161,10 @@ class _Erasure:
         return found
 
     def perform(self, transaction: Transaction) -> None:
-        holdings = self.holdings()
+        deletions = self.deletions()
         erasing.erase_traces(self._history, self._history_sources(), self._record)
         removed = Counter[str]()
-        for each in holdings:
+        for each in deletions:
             each.delete()
             removed[each.table] += each.rows
         for project in self._projects:
@@ -196,7 +196,7 @@ class _Erasure:
     def _is_chosen(self, project: TaskProject) -> bool:
         return any(may_be_same_project(project, each) for each in self._projects)
 
-    def _in_tables(self, is_loaded: bool) -> Iterator[_Holding]:
+    def _in_tables(self, is_loaded: bool) -> Iterator[_Deletion]:
         db, connection = self._db, self._connection
         ids = retired.Ids([self._record])
         for name, table in self._tables().items():
@@ -206,8 +206,8 @@ class _Erasure:
             if not table.sources or not needed.issubset(columns):
                 self._receipt.unreached.append(f"Table '{name}', which does not name its records.")
                 continue
-            holders = retired.holders(db, name, table)
-            for relation in (each for each in holders if db.normalise(each) in self._present):
+            relations = retired.relations_with_rows(db, name, table)
+            for relation in (each for each in relations if db.normalise(each) in self._present):
                 for source in sources:
                     found = [
                         id
@@ -217,7 +217,7 @@ class _Erasure:
                     ]
                     removal = Removal(relation, source.number, source.id_column, list(set(found)))
                     delete = partial(retired.remove_records, db, connection, [removal])
-                    yield _Holding(relation, len(found), delete)
+                    yield _Deletion(relation, len(found), delete)
 
     def _tables(self) -> dict[str, RetiredTable]:
         """Return the retired and the live tables that exist and are ours, children first."""
@@ -242,22 +242,22 @@ class _Erasure:
             tables[name] = table
         return tables
 
-    def _in_others(self) -> Iterator[_Holding]:
+    def _in_others(self) -> Iterator[_Deletion]:
         db, connection, record = self._db, self._connection, self._record
         rejects = self._snapshot.rejects
         for source in self._projects:
             remove = partial(rejects.remove, [record], source=source.number)
-            yield _Holding(_REJECTS, rejects.count_of(record, source.number), remove)
+            yield _Deletion(_REJECTS, rejects.count_of(record, source.number), remove)
         names = [project.task for project in self._projects]
         everywhere = self._stored.sources.keys() <= set(names)
         tasks = None if everywhere else names
         if rows := observations.rows_about(db, connection, self._process, tasks, record):
             count = db.execute(connection, f"SELECT COUNT(*) {rows}").scalar_one()
-            yield _Holding(OBSERVATION, count, partial(db.execute, connection, f"DELETE {rows}"))
+            yield _Deletion(OBSERVATION, count, partial(db.execute, connection, f"DELETE {rows}"))
         # Users may have discarded the history, and kept its table of changes.
         is_unlisted = everywhere and not self._history.latest
         for number in [None] if is_unlisted else self._history_sources():
-            for table in erasing.HOLDERS:
+            for table in erasing.RECORD_TABLES:
                 chosen = self._history.own(table, number) & (table.c.record_id == record)
                 yield from self._in_own_table(table, chosen)
 
@@ -270,19 +270,19 @@ class _Erasure:
         is_own = (column.process == self._process) & column.source.in_(numbers)
         return is_own & (column.record_id == self._record)
 
-    def _in_own_table(self, table: sa.Table, chosen: sa.ColumnElement[bool]) -> Iterator[_Holding]:
+    def _in_own_table(self, table: sa.Table, chosen: sa.ColumnElement[bool]) -> Iterator[_Deletion]:
         if sa.inspect(self._connection).has_table(table.name):
             count = self._connection.scalar(sa.select(sa.func.count()).where(chosen))
             delete = partial(self._connection.execute, table.delete().where(chosen))
-            yield _Holding(table.name, count or 0, delete)
+            yield _Deletion(table.name, count or 0, delete)
 
 
-def _clear_up(database: LoadDatabase, receipt: Receipt) -> None:
+def _purge_leftovers(database: LoadDatabase, receipt: Receipt) -> None:
     """Overwrite what was deleted where that can be done, and note what may remain."""
     db, (process, number, _) = database.db, database.destination.load_id
     of_runs = open_staging(db, process, number, "", Layout())
     of_verify = verify_staging(db, process, Layout())
-    drop_spent(of_verify, keep_own=False)  # a verify that was killed has left a copy of every record
+    drop_spent(of_verify, keep_own=False)  # a killed verify leaves a copy of every record
     with db.reading() as connection:
         if of_runs.loads(connection) or of_verify.loads(connection):
             receipt.unreached.append(f"The staging tables that a stalled run holds in {db}.")

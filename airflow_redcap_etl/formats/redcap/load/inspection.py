@@ -71,7 +71,7 @@ class Inspection:
         found += (Problem(text, file=self.job.workflow.path, is_warning=True) for text in fresh)
         return (problem for problem in dict.fromkeys(found) if str(problem) not in known)
 
-    def completed(self, statuses: list[Status]) -> Iterator[Status]:
+    def with_details(self, statuses: list[Status]) -> Iterator[Status]:
         """Add to each home's status what only this format knows."""
         for home, status in zip(self.context.homes, statuses, strict=True):
             with home.reading() as snapshot:
@@ -95,7 +95,7 @@ class Inspection:
 
     def exclusive_tables(self) -> list[tuple[str, str]]:
         tables = []
-        with suppress(EtlError):  # which ``problems`` has reported
+        with suppress(EtlError):  # ``problems`` has reported it
             for database in loaded_databases(self.context):
                 db, layout = database.db, design_of(self.context, database).layout
                 tables += [(db.address.place, db.normalise(table.name)) for table in layout.tables]

@@ -1,4 +1,4 @@
-"""From a chunk's own row numbers to the keys that the tables get."""
+"""Turns a chunk's own row numbers into the keys that the tables get."""
 
 from contextlib import nullcontext
 
@@ -18,7 +18,7 @@ NTH = pl.int_range(pl.len()).over("record").alias("nth")
 
 
 def start_keys(transaction: Transaction, plan: Plan) -> None:
-    """Have the run's keys begin after those of the rows that stay."""
+    """Store each table's first key for this run, which follows the keys of the rows that stay."""
     db, connection = transaction.db, transaction.connection
     keys = dict.fromkeys((table.name for table in plan.layout.tables), 1)
     live = db.relations(connection) if plan.in_place else {}
@@ -101,7 +101,7 @@ def with_keys(
     chunk: Transformed, schema: TaskSchema, keys: dict[str, pl.Series]
 ) -> dict[str, pl.DataFrame]:
     """Return the chunk's tables with these keys, and with links to match."""
-    if schema.is_tidy:  # whose keys are among its values
+    if schema.is_tidy:  # its keys are natural, and so already there
         return chunk.tables
     frames = {}
     for plan in schema.plans:

@@ -22,7 +22,7 @@ from airflow_redcap_etl.databases.reflection import create_like
 from airflow_redcap_etl.databases.rows import write_rows
 from airflow_redcap_etl.databases.schema import TableName, TableSchema
 from airflow_redcap_etl.formats.redcap.load.connections import Context
-from airflow_redcap_etl.formats.redcap.load.plan import Answers, Question, SourcePlan
+from airflow_redcap_etl.formats.redcap.load.plan import ObservationPlan, Question, SourcePlan
 from airflow_redcap_etl.formats.redcap.load.records import GONE
 from airflow_redcap_etl.formats.redcap.load.snapshot import ProjectSnapshot
 from airflow_redcap_etl.formats.redcap.load.staged_load import StagedLoad
@@ -34,7 +34,7 @@ _STAGED = "own: observations"
 _WHOLE = (*CHOICE_TYPES, "yesno", "truefalse", "slider")
 
 
-def answers_of(context: Context, snapshot: ProjectSnapshot, db: Adapter) -> Answers | None:
+def plan_for(context: Context, snapshot: ProjectSnapshot, db: Adapter) -> ObservationPlan | None:
     """Return what goes to the table. A field that the rules leave out stays out of it too."""
     settings, project, schema = context.job.settings, snapshot.project, snapshot.schema
     if not settings.observations:
@@ -56,7 +56,7 @@ def answers_of(context: Context, snapshot: ProjectSnapshot, db: Adapter) -> Answ
         for column in field.columns
         if column != project.record_id
     ]
-    return Answers(
+    return ObservationPlan(
         project=settings.observation_project or project.title,
         topic=_topic(context.job.id, snapshot.task.name),
         zone=settings.redcap_timezone or settings.timezone,
@@ -225,7 +225,7 @@ def rows_about(
 
 
 def why_not_intact(left: int | None, found: int | None) -> str | None:
-    """Compare the rows that the last load left, which older state lacks, with those found now."""
+    """Say if the count differs from the one that the last load left, which older state lacks."""
     if found is None or found == left or (left is None and found):
         return None
     return f"rows of '{OBSERVATION}' were added or deleted by someone else"

@@ -4,23 +4,23 @@ from airflow_redcap_etl.formats.redcap.extraction import Extraction
 from airflow_redcap_etl.formats.redcap.layouts import transform
 from airflow_redcap_etl.formats.redcap.load.connections import Context, LoadDatabase, client_of
 from airflow_redcap_etl.formats.redcap.load.plan import Plan
-from airflow_redcap_etl.formats.redcap.load.run_log import about
+from airflow_redcap_etl.formats.redcap.load.run_log import logged_under
 from airflow_redcap_etl.formats.redcap.transform.row_sizes import widest_row
 
 
 def overflowing_tables(context: Context, database: LoadDatabase, plan: Plan) -> set[str]:
-    """Return their names in the rules.
+    """Return the tables that have too wide a row, by their names in the rules.
 
     Most wide forms are thinly filled and load whole, and only the values can tell. So the records
     to be loaded are exported an extra time, but only if some table could overflow.
     """
     db = database.db
     limit, has_key = db.limits.stored_row, plan.layout.primary_keys
-    doubtful = {t.name: t for t in plan.layout.tables if db.limits.may_overflow(t.columns, has_key)}
+    at_risk = {t.name: t for t in plan.layout.tables if db.limits.may_overflow(t.columns, has_key)}
     found: set[str] = set()
     for task in database.sources:
         source = plan.sources[task.name]
-        names = (doubtful.keys() & {each.name for each in source.schema.plans}) - found
+        names = (at_risk.keys() & {each.name for each in source.schema.plans}) - found
         names -= source.schema.project_rows.keys()
         ids = plan.selected_ids(task.name)
         if not limit or not names or not ids:
@@ -30,12 +30,12 @@ def overflowing_tables(context: Context, database: LoadDatabase, plan: Plan) -> 
         )
         client, size = client_of(context, task), source.records_per_page
         with (
-            about(task),
+            logged_under(task),
             Extraction(client, source.schema, source.exported, ids, size, False) as extraction,
         ):
             for pages in extraction.chunks():
                 frames = transform(source.schema, pages, db.capabilities.storage).tables
-                for table in (doubtful[name] for name in names - found):
+                for table in (at_risk[name] for name in names - found):
                     room = limit.room(len(table.columns), has_key)
                     if widest_row(frames[table.name], table, limit) > room:
                         found.add(table.name)

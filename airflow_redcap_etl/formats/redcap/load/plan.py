@@ -57,8 +57,8 @@ class Question(NamedTuple):
     kind: str
 
 
-class Answers(Struct, frozen=True, kw_only=True):
-    """What of a project goes to the observation table."""
+class ObservationPlan(Struct, frozen=True, kw_only=True):
+    """Says which of a project's columns go to the observation table."""
 
     project: str
     topic: str
@@ -72,7 +72,7 @@ class SourcePlan(Struct, frozen=True, kw_only=True):
     records_per_page: int
     records: int
     batches: int
-    answers: Answers | None
+    answers: ObservationPlan | None
 
     @property
     def checkpoint(self) -> str:

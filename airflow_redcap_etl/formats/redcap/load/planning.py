@@ -1,4 +1,4 @@
-"""Deciding, for one database, what to load and how. Nothing is written."""
+"""Decides, for one database, what to load and how. Nothing is written."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -38,7 +38,7 @@ from airflow_redcap_etl.formats.redcap.load.plan import (
 from airflow_redcap_etl.formats.redcap.load.records import loaded_fingerprints
 from airflow_redcap_etl.formats.redcap.load.retired import RetiredRecords
 from airflow_redcap_etl.formats.redcap.load.review import Review
-from airflow_redcap_etl.formats.redcap.load.run_log import about
+from airflow_redcap_etl.formats.redcap.load.run_log import logged_under
 from airflow_redcap_etl.formats.redcap.load.selection import RecordListing
 from airflow_redcap_etl.formats.redcap.load.snapshot import ProjectSnapshot, for_each_task
 from airflow_redcap_etl.formats.redcap.load.stored import StoredSchema
@@ -72,11 +72,9 @@ class Planner:
         pairs = list(zip(design.snapshots, listings, strict=True))
         has_exact_ids = True
         for snapshot, listing in pairs:
-            with about(snapshot.task):
+            with logged_under(snapshot.task):
                 has_exact_ids &= selection.stores_ids_exactly(snapshot, listing, self.db)
-        answers = {
-            n: observations.answers_of(self.context, s, self.db) for n, s in snapshots.items()
-        }
+        answers = {n: observations.plan_for(self.context, s, self.db) for n, s in snapshots.items()}
         stored = StoredSchema(
             sources={s.task.name: changes.stored_source(s, each.exported) for s, each in pairs},
             columns={table.name: tuple(table.names) for table in design.layout.tables},
@@ -91,14 +89,14 @@ class Planner:
             stored = msgspec.structs.replace(
                 stored,
                 retired=retired.retired_tables(current, self.last_design, stored),
-                observations=self._observations(current.connection, design.layout),
+                observations=self._count_observations(current.connection, design.layout),
             )
             for snapshot, listing in pairs:
                 self._leave_out_forgotten(current.connection, snapshot.task.name, stored, listing)
         review, schema_changes = Review(self.context, self.last_design), []
         for snapshot, listing in pairs:
-            with about(snapshot.task):
-                self._introduce(snapshot, versions[snapshot.task.name].result(), listing)
+            with logged_under(snapshot.task):
+                self._log_project(snapshot, versions[snapshot.task.name].result(), listing)
                 schema_changes += review.project(snapshot, stored)
         schema_changes += review.retired_tables(stored)
 
@@ -111,16 +109,16 @@ class Planner:
             history_obstacle = self._history_obstacle(connection, stored, design)
             mode, reason = self._mode(live, stored, has_exact_ids, history_obstacle)
             in_place = self._must_refill(live) if mode == "full" else self.last is not None
-            referenced = _referenced(live) if in_place and stored.is_tidy else ()
-            known = {name: self._known(connection, name) for name in snapshots}
+            referenced = _referenced_tables(live) if in_place and stored.is_tidy else ()
+            known = {name: self._loaded_fingerprints(connection, name) for name in snapshots}
             held = {n: RetiredRecords.read(self.db, connection, stored, n) for n in snapshots}
         selections, sources, removals = {}, {}, list[Removal]()
         for snapshot, listing in pairs:
             name = snapshot.task.name
             exported = stored.sources[name].exported
-            with about(snapshot.task):
-                gone, leaving = self._departures(snapshot, listing, mode, known[name], held[name])
-                selections[name], size = self._choose(
+            with logged_under(snapshot.task):
+                gone, leaving = self._removals(snapshot, listing, mode, known[name], held[name])
+                selections[name], size = self._select_records(
                     snapshot, listing, mode, known[name], gone, len(exported)
                 )
             removals += leaving.held
@@ -170,7 +168,7 @@ class Planner:
         return obstacles.why_not_continued(store, stored, schemas) if self.last else None
 
     def _earlier_tables(self, layout: DeclaredLayout) -> EarlierTables:
-        """REDCap-ETL drops label views with their tables, whether or not they are still wanted."""
+        """Describe what earlier loads left. As in REDCap-ETL, a table's label view goes too."""
         tables = {table.name for table in layout.tables}
         views = {name + task.label_view_suffix for name in tables for task in self.database.tasks}
         if not (last := self.last):
@@ -178,7 +176,7 @@ class Planner:
         views |= {view for view, table in last.views.items() if table in tables}
         return EarlierTables(sorted(views), last.columns, last.layout_hash)
 
-    def _introduce(self, snapshot: ProjectSnapshot, version: str, listing: RecordListing) -> None:
+    def _log_project(self, snapshot: ProjectSnapshot, version: str, listing: RecordListing) -> None:
         project, url, count = snapshot.project, snapshot.client.url, len(listing.fingerprints)
         lines = [  # as REDCap-ETL logs them
             f"REDCap version {version}",
@@ -196,7 +194,7 @@ class Planner:
         for text in snapshot.schema.warnings:
             self.context.log(text, "warning", snapshot.task.name)
 
-    def _observations(self, connection: sa.Connection, layout: DeclaredLayout) -> int | None:
+    def _count_observations(self, connection: sa.Connection, layout: DeclaredLayout) -> int | None:
         """Return how many observations the process has. They are counted only before a merge."""
         if self.settings.observations and (self.settings.incremental or self.options.is_partial):
             return observations.count_own(self.db, connection, self.context.job.id)
@@ -204,12 +202,12 @@ class Planner:
         return self.last_design.observations if self.last_design and not is_name_taken else None
 
     def _mode(
-        self, live: LiveTables, stored: StoredSchema, has_exact_ids: bool, history_obstacle: str | None
+        self, live: LiveTables, stored: StoredSchema, has_exact_ids: bool, for_history: str | None
     ) -> tuple[Mode, str]:
         options = self.options
         if options.full or not (options.is_partial or self.settings.incremental):
             return "full", "it was asked for" if options.full else "'incremental' is off"
-        if obstacle := self._merge_obstacle(live, stored, has_exact_ids) or history_obstacle:
+        if obstacle := self._merge_obstacle(live, stored, has_exact_ids) or for_history:
             starting.refuse_full_load(self.context.run, obstacle)
             return "full", obstacle
         if options.records:
@@ -256,13 +254,12 @@ class Planner:
             self.context.log(f"The tables are refilled in place, to keep the {objects[0]}.")
         return bool(objects)
 
-    def _known(self, connection: sa.Connection, task: str) -> dict[str, str]:
-        """Return the fingerprints of the records that were loaded."""
+    def _loaded_fingerprints(self, connection: sa.Connection, task: str) -> dict[str, str]:
         if not self.last or task not in self.last.sources:
             return {}
         return loaded_fingerprints(connection, self.context.job.id, self.last.sources[task].number)
 
-    def _departures(
+    def _removals(
         self,
         snapshot: ProjectSnapshot,
         listing: RecordListing,
@@ -273,7 +270,7 @@ class Planner:
         """Return the records to remove from the loaded tables, and from the retired ones."""
         gone = [record for record in known if record not in listing.fingerprints]
         leaving = held.without(listing.fingerprints)
-        if mode in ("records", "backfill"):  # which say nothing about records that were not named
+        if mode in ("records", "backfill"):  # these remove only the records that were named
             named = set(self.options.records)
             gone, leaving = [record for record in gone if record in named], leaving.among(named)
         missing = [*gone, *sorted(leaving.without(set(gone)).ids)]
@@ -285,7 +282,7 @@ class Planner:
             self.context.log(text, task=snapshot.task.name)
         return gone, leaving
 
-    def _choose(
+    def _select_records(
         self,
         snapshot: ProjectSnapshot,
         listing: RecordListing,
@@ -294,7 +291,7 @@ class Planner:
         gone: list[str],
         width: int,
     ) -> tuple[RecordSelection, int]:
-        """Return the task's part in the run, and its records per page."""
+        """Return the task's records in batches, and how many to ask for per page."""
         due = selection.due_records(listing, known)
         if mode in ("full", "incremental"):
             ids = due if mode == "incremental" else list(listing.fingerprints)
@@ -320,7 +317,7 @@ class Planner:
         return RecordSelection(batches or [[]], listing.fingerprints, gone, set(due)), size
 
 
-def _referenced(live: LiveTables) -> tuple[str, ...]:
+def _referenced_tables(live: LiveTables) -> tuple[str, ...]:
     normalise = live.db.normalise
     targets = {normalise(each.target) for each in live.dependent_objects if each.target}
     targets |= {normalise(each.table) for each in live.dependent_objects if each.kind == "column"}

@@ -11,12 +11,12 @@ from airflow_redcap_etl.formats.redcap.load.connections import (
     LoadDatabase,
     loaded_databases,
 )
-from airflow_redcap_etl.formats.redcap.load.head_start import HeadStart
 from airflow_redcap_etl.formats.redcap.load.history import recording
 from airflow_redcap_etl.formats.redcap.load.origins import stored_tables
 from airflow_redcap_etl.formats.redcap.load.overflow import overflowing_tables
 from airflow_redcap_etl.formats.redcap.load.plan import Plan
 from airflow_redcap_etl.formats.redcap.load.planning import Planner
+from airflow_redcap_etl.formats.redcap.load.prefetch import Prefetcher
 from airflow_redcap_etl.formats.redcap.load.snapshot import digest
 from airflow_redcap_etl.formats.redcap.load.staged_load import StagedLoad
 
@@ -39,7 +39,7 @@ def load_of(context: Context, database: LoadDatabase) -> StagedLoad:
     """Return the run's load into this database. The first step to ask makes its plan."""
 
     def store(transaction: Transaction, plan: Plan) -> Plan:
-        HeadStart.of(context).starter(context, plan, None, plan.selected_ids)()
+        Prefetcher.of(context).starter(context, plan, None, plan.selected_ids)()
         _create_staging(transaction, StagedLoad(context, database, plan))
         return replace(plan, selections={})
 

@@ -120,7 +120,8 @@ class Publication:
         return counts
 
     def _merged_rows(self, transaction: Transaction) -> dict[str, int]:
-        before, rows = transaction.state().table_rows or {}, self._plan.stored.live_rows(transaction)
+        before = transaction.state().table_rows or {}
+        rows = self._plan.stored.live_rows(transaction)
         if not self._may_shrink:
             refuse_emptied([n for n in self._guarded(rows) if before.get(n) and not rows[n]])
         return rows

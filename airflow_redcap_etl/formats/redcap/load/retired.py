@@ -95,7 +95,7 @@ def _untracked(snapshot: Snapshot, last: StoredSchema) -> dict[str, RetiredTable
 
 
 def _followed(source: TaskProject, last: StoredSchema, new: StoredSchema) -> TaskProject:
-    """Follow a task that was renamed, or whose server moved."""
+    """Update a retired table's source if its task was renamed, or its server has moved."""
     renamed = [task for task in new.sources if task not in last.sources]
     for task in [source.task] if source.task in new.sources else renamed:
         if is_same_project(source, now := new.sources[task]):
@@ -117,7 +117,7 @@ def _is_read(source: TaskProject, stored: StoredSchema) -> bool:
 
 
 class Ids:
-    """Record ids, found also in the spelling that a table gives them."""
+    """A set of record ids that also matches them as a table stores them, such as 17 for "017"."""
 
     def __init__(self, ids: Collection[str]) -> None:
         self._texts = ids
@@ -133,7 +133,7 @@ class Ids:
 
 
 def as_text(id: StoredId) -> str:
-    """Undo a numeric column, and the apostrophe that guards a formula in a CSV file."""
+    """Return a stored id as text, without the apostrophe that guards a formula in a CSV file."""
     return id.removeprefix("'") if isinstance(id, str) else str(int(id))
 
 
@@ -172,12 +172,12 @@ def _held(
         for source in table.sources:
             if source.task != task or not _is_read(source, stored):
                 continue
-            for relation in holders(db, name, table):
+            for relation in relations_with_rows(db, name, table):
                 ids = set(stored_ids(db, connection, relation, source))
                 yield Removal(relation, source.number, source.id_column, list(ids))
 
 
-def holders(db: Adapter, name: str, table: RetiredTable) -> tuple[str, ...]:
+def relations_with_rows(db: Adapter, name: str, table: RetiredTable) -> tuple[str, ...]:
     """Return what holds a table's rows. In a folder of files, each of its views is a copy."""
     return (name,) if db.capabilities.has_sql else (name, *table.views)
 

@@ -51,8 +51,8 @@ class LogIds(NamedTuple):
 
 
 @contextmanager
-def about(task: TaskConfig) -> Iterator[None]:
-    """Have a failure within the block logged under this task."""
+def logged_under(task: TaskConfig) -> Iterator[None]:
+    """Mark any error from the block, so that it is logged under this task."""
     try:
         yield
     except Exception as error:

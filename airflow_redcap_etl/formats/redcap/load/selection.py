@@ -1,4 +1,4 @@
-"""Which records a run fetches, and which have gone."""
+"""Works out which records a run fetches, and which have gone."""
 
 import re
 from dataclasses import dataclass, field
@@ -56,7 +56,7 @@ def list_records(
 
 
 def due_records(listing: RecordListing, known: dict[str, str]) -> list[str]:
-    """Return those saved since the cutoff, those new to us, and those with other rows now."""
+    """Return the records that were saved since the cutoff, are new, or have another fingerprint."""
     fingerprints = listing.fingerprints.items()
     return [r for r, found in fingerprints if r in listing.changed or known.get(r) != found]
 
@@ -79,7 +79,7 @@ def requested_records(listing: RecordListing, run: Run) -> list[str]:
 
 
 def confirm_gone(snapshot: ProjectSnapshot, gone: list[str]) -> None:
-    """A listing can be cut short without a sign, so ask for the missing records by name."""
+    """Ask for the missing records by id, since a listing can be cut short without a sign."""
     logic, record_id = filter_to_send(snapshot.task), snapshot.project.record_id
     for some in in_groups(gone, source.MAX_VARIABLES):
         found = source.list_ids(snapshot.client, record_id, filterLogic=logic, records=some)
@@ -102,7 +102,7 @@ def stores_ids_exactly(snapshot: ProjectSnapshot, listing: RecordListing, db: Ad
         numbers = {record: int(record) for record in listing.fingerprints if record.isascii()}
     except ValueError:
         numbers = {}
-    fitting = {number for number in numbers.values() if abs(number) < 2**31}
-    if len(fitting) < len(listing.fingerprints) or column.type not in ("int", "float"):
+    in_range = {number for number in numbers.values() if abs(number) < 2**31}
+    if len(in_range) < len(listing.fingerprints) or column.type not in ("int", "float"):
         raise EtlError(f"The record ids are not all distinct values of type {column.type}.", fix)
     return column.type == "int" and all(str(n) == record for record, n in numbers.items())

@@ -1,4 +1,4 @@
-"""Reading each task's project and working out its schema. Nothing is written."""
+"""Reads each task's project and works out its schema. Nothing is written."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from airflow_redcap_etl.formats.redcap.config import TaskConfig
 from airflow_redcap_etl.formats.redcap.filters import filter_problems
 from airflow_redcap_etl.formats.redcap.job import written_rules
 from airflow_redcap_etl.formats.redcap.load.connections import Context, client_of
-from airflow_redcap_etl.formats.redcap.load.run_log import about
+from airflow_redcap_etl.formats.redcap.load.run_log import logged_under
 from airflow_redcap_etl.formats.redcap.project import Project
 from airflow_redcap_etl.formats.redcap.rules import generate_rules, parse_rules
 from airflow_redcap_etl.formats.redcap.schema import TaskSchema, build_schema
@@ -43,13 +43,13 @@ def for_each_task(
 ) -> list[T]:
     """Work on all the tasks at once, within the process's limit on requests."""
     for task in tasks:
-        with about(task):
+        with logged_under(task):
             client_of(context, task)  # Airflow's connections are looked up from this thread
             if task.is_tidy:
                 context.destination(task.destination)
     futures, results = [in_background(work, task) for task in tasks], []
     for task, future in zip(tasks, futures, strict=True):
-        with about(task):
+        with logged_under(task):
             results.append(future.result())
     return results
 

@@ -18,7 +18,7 @@ from airflow_redcap_etl.formats.redcap.load.user_sql import refuse_unsplittable
 
 
 def check(context: Context) -> None:
-    _open_log(context)  # where a load has run before, it is the place to hear of a broken file
+    _open_log(context)  # first, so that a broken file is reported in the log tables too
     raise_on_errors(context.job.file_problems())
     if name := context.options.cut:
         from airflow_redcap_etl.formats.redcap.load.history.cuts import check_cut_of_run
@@ -51,7 +51,7 @@ def why_never_merged(context: Context, database: LoadDatabase) -> str | None:
 
 
 def refuse_full_load(run: Run, obstacle: str) -> None:
-    """Stop before a full load takes the place of the named records', and removes others."""
+    """Fail if records were named, as a full load in their place could remove others."""
     if run.options.records:
         raise EtlError(
             f"The named records cannot be reloaded alone, because {obstacle}.",
@@ -62,7 +62,7 @@ def refuse_full_load(run: Run, obstacle: str) -> None:
 
 def begin(context: Context) -> None:
     _open_log(context)
-    if any(task.pre_sql for task in context.job.tasks):  # which must not run for a doomed load
+    if any(task.pre_sql for task in context.job.tasks):  # check the design before the SQL runs
         from airflow_redcap_etl.formats.redcap.load.design import design_of
 
         for database in () if context.is_dry else loaded_databases(context):
@@ -71,10 +71,10 @@ def begin(context: Context) -> None:
 
 def _open_log(context: Context) -> None:
     if not context.is_dry:
-        context.run.resources.once((context.job, "log opened"), lambda: _announce(context))
+        context.run.resources.once((context.job, "log opened"), lambda: _log_header(context))
 
 
-def _announce(context: Context) -> None:
+def _log_header(context: Context) -> None:
     workflow = context.job.workflow
     for database in databases(context):
         open_log_tables(context, database)

@@ -59,7 +59,7 @@ def is_same_project(old: StoredSource | TaskProject, new: StoredSource | TaskPro
 
 
 def may_be_same_project(old: TaskProject, new: TaskProject) -> bool:
-    """Also accept a task whose project has kept its id, but has another server and title."""
+    """Say whether they are the same project, or one task has the same project id in both."""
     return (old.task, old.project_id) == (new.task, new.project_id) or is_same_project(old, new)
 
 
@@ -92,7 +92,7 @@ class StoredSchema(Struct, frozen=True, kw_only=True):
     project_rows: list[list[Any]]
     retired: dict[str, RetiredTable] | None = None  # None in older state
     observations: int | None = None  # the process's rows in that table, if counted
-    was_reset: bool = False  # then it only says what is retired and what was an identifier
+    was_reset: bool = False  # if so, only its retired tables and identifier flags still count
     stored_names: StoredNames = field(default_factory=StoredNames)
     is_tidy: bool = False
     tables: dict[str, StoredTable] | None = None  # for exports; None in older state

@@ -1,4 +1,4 @@
-"""What the live tables allow: a merge, a refill in place, or only new tables."""
+"""Checks whether the live tables allow a merge or a refill in place."""
 
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.engine.writers.live import LiveTables
@@ -25,7 +25,7 @@ def why_not_intact(live: LiveTables, counts: dict[str, int]) -> str | None:
 
 
 def refuse_refill(live: LiveTables, sql_is_repeatable: bool) -> None:
-    """Refuse a refill that the users' dependent objects demand, but that would not serve them."""
+    """Fail if users' objects call for a refill in place, but a refill would not be safe."""
     normalise, objects = live.db.normalise, live.dependent_objects
     children = {normalise(table.local_name) for table in live.layout.tables if table.parent}
     for each in objects:

@@ -65,7 +65,7 @@ def remove_unlisted_files(load: StagedLoad) -> None:
     for task in (task for task in load.database.sources if task.files_to):
         store = claimed_store(load, task.files_to)
         column = next(column for column in FILES.table.columns if column.name == "path")
-        with load.destination.transaction() as transaction:  # which fails a run that lost its turn
+        with load.destination.transaction() as transaction:  # it fails if the run lost its turn
             rows = load.db.read(transaction.connection, Table(FILES.name, (column,)).schema)
             paths = {path for (path,) in rows}
         if removed := store.remove_unlisted(paths):
@@ -86,7 +86,7 @@ class FileCopier:
         self._fetched: list[bool] = []  # for each request, whether there was a file
         self.incomplete: set[str] = set()  # the records that the next run must try again
 
-    def completed(self, chunks: Iterator[Transformed]) -> Iterator[Transformed]:
+    def with_copies(self, chunks: Iterator[Transformed]) -> Iterator[Transformed]:
         """Yield the chunks once their files are copied, each with its path, size and checksum."""
         for chunk in chunks:
             if (files := chunk.tables.get(FILES.name)) is None:

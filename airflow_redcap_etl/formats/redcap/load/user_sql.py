@@ -9,7 +9,7 @@ from airflow_redcap_etl.formats.redcap.load.connections import (
     LoadDatabase,
     loaded_databases,
 )
-from airflow_redcap_etl.formats.redcap.load.run_log import about
+from airflow_redcap_etl.formats.redcap.load.run_log import logged_under
 from airflow_redcap_etl.formats.redcap.load.stored import StoredSchema
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def run_sql(context: Context, after_load: bool) -> Result:
         if not (scripts := _scripts(task, after_load)):
             continue
         db = context.destination(task.destination).db
-        with about(task):
+        with logged_under(task):
             for key, script in scripts.items():
                 count += script.run(context, db, f"{task.name} {key}")
         if not context.is_dry or context.options.commit:

@@ -19,7 +19,7 @@ from airflow_redcap_etl.formats.redcap.schema.model import (
     TaskSchema,
 )
 from airflow_redcap_etl.formats.redcap.schema.short_names import shorten
-from airflow_redcap_etl.formats.redcap.schema.wide_tables import Room
+from airflow_redcap_etl.formats.redcap.schema.wide_tables import TableCapacity
 
 
 class Storable(NamedTuple):
@@ -62,14 +62,15 @@ def make_storable(
         for name in set(limits.reserved_columns).intersection(table.names):
             short[name] = free_name(name, "_field", {*table.names, name})
         stored = [replace(each, name=short.get(each.name, each.name)) for each in table.columns]
-        room = Room(limits, has_primary_keys, {short.get(n, n) for n in _key_names(table, ids)})
+        keys = {short.get(name, name) for name in _key_names(table, ids)}
+        capacity = TableCapacity(limits, has_primary_keys, keys)
         parts = earlier.parts.get(table.name, {})
         must_divide = table.name in overflowing or table.name in earlier.parts
-        if must_divide or not room.can_create(stored):
-            stored = [room.narrowed(column) for column in stored]
-            if must_divide or not room.can_create(stored):
+        if must_divide or not capacity.can_create(stored):
+            stored = [capacity.narrowed(column) for column in stored]
+            if must_divide or not capacity.can_create(stored):
                 own = {short.get(name, name) for owner, name in labels if owner == table.name}
-                names.parts[table.name] = room.divide(stored, own, parts)
+                names.parts[table.name] = capacity.divide(stored, own, parts)
         if short:
             names.columns[table.name] = short
         columns[table.name] = dict(zip(table.names, stored, strict=True))

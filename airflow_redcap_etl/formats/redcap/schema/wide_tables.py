@@ -11,7 +11,7 @@ from airflow_redcap_etl.formats.redcap.declared import Column
 
 
 @dataclass(frozen=True)
-class Room:
+class TableCapacity:
     """What one table has room for. Its ``keys`` identify a row, so every part has them as is."""
 
     limits: Limits

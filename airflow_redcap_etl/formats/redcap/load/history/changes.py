@@ -6,7 +6,7 @@ from typing import NamedTuple
 import polars as pl
 import sqlalchemy as sa
 
-from airflow_redcap_etl.formats.redcap.load.history.designs import Source
+from airflow_redcap_etl.formats.redcap.load.history.designs import TrackedSource
 from airflow_redcap_etl.formats.redcap.load.history.tables import CHANGES
 from airflow_redcap_etl.formats.redcap.load.history.values import RowKey, Rows
 from airflow_redcap_etl.formats.redcap.project import GROUP
@@ -38,7 +38,7 @@ CHANGE_COLUMNS = pl.Schema(
 class Comparison:
     """Compares records as two loads read them. A blank and a box's 0 are the same."""
 
-    def __init__(self, before: Source | None, after: Source | None) -> None:
+    def __init__(self, before: TrackedSource | None, after: TrackedSource | None) -> None:
         sides = [side for side in (before, after) if side and side.columns]
         self._id_field = sides[-1].columns[0] if sides else ""
         self._zeros = frozenset[str]().union(*(side.zeros for side in sides))
@@ -72,10 +72,10 @@ class Comparison:
         cells: _Cells = {}
         for row, name, value in _values(rows, other):
             if name not in self._ignored:
-                twins = 0
-                while (row[0], row[2], name, twins) in cells:
-                    twins += 1
-                cells[row[0], row[2], name, twins] = row, value
+                duplicates = 0
+                while (row[0], row[2], name, duplicates) in cells:
+                    duplicates += 1
+                cells[row[0], row[2], name, duplicates] = row, value
         return cells
 
     def _kind(self, name: str, row: RowKey, was: str, now: str, old: Rows, new: Rows) -> str:

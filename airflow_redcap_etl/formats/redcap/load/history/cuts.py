@@ -40,10 +40,11 @@ def check_cut_of_run(context: Context, name: str) -> None:
     if not context.job.settings.history:
         fix = f"Set history to true, or leave out {context.run.option_name('cut')}."
         raise EtlError("No cut can be taken while history is off.", fix)
-    if not (context.record and context.record.outcome == "success"):  # or it is this run's own
+    if not (context.record and context.record.outcome == "success"):  # else this run took it
         for database in loaded_databases(context)[:1]:  # the first is the last to be finished
             with database.destination.reading() as snapshot:
-                _refuse_taken_name(HistoryStore(database.db, snapshot.connection, context.job.id), name)
+                store = HistoryStore(database.db, snapshot.connection, context.job.id)
+                _refuse_taken_name(store, name)
 
 
 def take_cut_of_run(context: Context, transaction: Transaction) -> None:

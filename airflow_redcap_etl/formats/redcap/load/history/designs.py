@@ -19,7 +19,7 @@ from airflow_redcap_etl.formats.redcap.project import box_code
 from airflow_redcap_etl.formats.redcap.schema import TaskSchema
 
 
-class Source(Struct, frozen=True):
+class TrackedSource(Struct, frozen=True):
     """A project that history has followed. Without columns, the load no longer reads it."""
 
     project: TaskProject
@@ -29,7 +29,7 @@ class Source(Struct, frozen=True):
 
 
 # By a number that stays with the project when a workflow's tasks are renamed or reordered.
-Sources = dict[int, Source]
+Sources = dict[int, TrackedSource]
 
 
 class PastDesign(Struct, frozen=True):
@@ -64,7 +64,7 @@ def digest_of(sources: bytes, design: bytes) -> str:
 
 def sources_of(stored: StoredSchema, schemas: Mapping[str, TaskSchema], last: Sources) -> Sources:
     """Return the last load's sources, brought up to date with this load's tasks."""
-    sources = {number: Source(source.project) for number, source in last.items()}
+    sources = {number: TrackedSource(source.project) for number, source in last.items()}
     # A task that has kept its name chooses first.
     names = {source.project.task for source in last.values()}
     for task, now in sorted(stored.sources.items(), key=lambda each: each[0] not in names):
@@ -84,12 +84,12 @@ def kept_columns(stored: StoredSource, schema: TaskSchema) -> tuple[str, ...]:
     return tuple(dict.fromkeys([schema.record_id, *(n for n in stored.exported if n in read)]))
 
 
-def _source(project: TaskProject, stored: StoredSource, schema: TaskSchema) -> Source:
+def _source(project: TaskProject, stored: StoredSource, schema: TaskSchema) -> TrackedSource:
     columns = kept_columns(stored, schema)
     zeros = {name for boxes in _checkboxes(stored) for name in boxes}
     zeros |= {f"{field.meaning.form}_complete" for field in stored.fields.values() if field.meaning}
     left_out = {*stored.exported, *stored.fields, *zeros} - set(columns)
-    return Source(project, columns, tuple(sorted(zeros)), tuple(sorted(left_out)))
+    return TrackedSource(project, columns, tuple(sorted(zeros)), tuple(sorted(left_out)))
 
 
 def _checkboxes(stored: StoredSource) -> Iterator[list[str]]:

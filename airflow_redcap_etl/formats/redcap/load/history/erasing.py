@@ -8,11 +8,11 @@ from airflow_redcap_etl.formats.redcap.load.history.store import HistoryStore
 from airflow_redcap_etl.formats.redcap.load.history.tables import CHANGES, CUTS, LATEST, UNDO
 from airflow_redcap_etl.formats.redcap.load.history.values import Checksum
 
-HOLDERS = (CHANGES, LATEST, UNDO)  # the tables in which a record has rows of its own
+RECORD_TABLES = (CHANGES, LATEST, UNDO)  # the tables in which a record has rows of its own
 
 
 def erase_traces(store: HistoryStore, sources: Iterable[int], record: str) -> None:
-    """Erase all but the record's own rows, which this needs, and which the caller deletes next."""
+    """Take a record out of cuts and row numbers. Call this before its own rows are deleted."""
     store.discard_unpublished()
     for source in sources:
         _remove_from_cuts(store, source, record)

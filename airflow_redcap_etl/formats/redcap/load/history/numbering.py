@@ -1,4 +1,4 @@
-"""The numbers that REDCap-ETL's layout gives its rows, which no record's values can tell.
+"""The numbers that REDCap-ETL's layout gives its rows, which cannot be derived from values.
 
 A load stores the keys of the rows that it writes. A full load may shift every key, so they are
 stored as differences, many records together, which takes a few bits a row.
@@ -52,7 +52,7 @@ def unpack(content: bytes) -> Numbering:
 
 
 def merged(contents: Iterable[bytes]) -> Numbering:
-    """Merge numberings, given newest first. Rows gain ``nth``, their place among their record's rows."""
+    """Merge numberings, given newest first. Rows gain ``nth``, their place in their record."""
     parts = defaultdict(list)
     for content in contents:
         for name, rows in unpack(content).items():
@@ -82,6 +82,6 @@ def remove_record(store: HistoryStore, source: int, record: str) -> None:
     for place in store.connection.execute(query).mappings().all():
         is_it = [KEYS.c[name] == value for name, value in place.items()]
         content = store.connection.execute(sa.select(KEYS.c.content).where(*is_it)).scalar_one()
-        if msgspec.json.encode(record) in decompressed(content):  # which saves unpacking most
+        if msgspec.json.encode(record) in decompressed(content):  # so most are not unpacked
             left = {name: rows.remove(record=record) for name, rows in unpack(content).items()}
             store.connection.execute(KEYS.update().where(*is_it).values(content=pack(left)))

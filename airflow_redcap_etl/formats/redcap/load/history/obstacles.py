@@ -1,4 +1,4 @@
-"""What keeps a load from adding to history, or from doing so with only some of the records."""
+"""Checks whether a load can add to history, and whether history needs it to be a full one."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""A past load made again, and offered to exports as a dataset."""
+"""Rebuilds a past load, and offers it to exports as a dataset."""
 
 import io
 from collections import defaultdict
@@ -20,9 +20,9 @@ from airflow_redcap_etl.formats.redcap.extraction import CELLS_PER_CHUNK
 from airflow_redcap_etl.formats.redcap.layouts import transform
 from airflow_redcap_etl.formats.redcap.load.connections import Context, loaded_databases
 from airflow_redcap_etl.formats.redcap.load.dataset import described_tables
-from airflow_redcap_etl.formats.redcap.load.history.points import FoundLoad, find_load
 from airflow_redcap_etl.formats.redcap.load.history.designs import PastDesign
 from airflow_redcap_etl.formats.redcap.load.history.numbering import numbering_of
+from airflow_redcap_etl.formats.redcap.load.history.points import FoundLoad, find_load
 from airflow_redcap_etl.formats.redcap.load.history.store import HistoryStore, held_history
 from airflow_redcap_etl.formats.redcap.load.history.values import Checksum, DamagedError
 from airflow_redcap_etl.formats.redcap.load.keys import known_keys, with_keys
@@ -128,7 +128,7 @@ def _chunks(texts: Iterator[tuple[str, bytes]]) -> Iterator[list[tuple[str, byte
 
 
 def _with_todays_flags(then: StoredSchema, today: StoredSchema | None) -> StoredSchema:
-    """Flag as identifiers the fields that have been flagged since, as they were ones then too."""
+    """Apply today's identifier flags, since a field that identifies now did so then too."""
 
     def flagged(name: str, field: StoredField, source: StoredSource) -> StoredField:
         later = (s for s in (today.sources.values() if today else ()) if is_same_project(source, s))

@@ -13,7 +13,7 @@ from airflow_redcap_etl.formats.redcap.transform import Page
 
 # The event, instrument and instance, and the number of earlier rows that have all three too.
 RowKey = tuple[str, str, str, int]
-# A record's rows in REDCap's order, each with its values that are not blank. No rows, no record.
+# A record's rows in REDCap's order, each with its values that are not blank. Empty if it has gone.
 Rows = dict[RowKey, dict[str, str]]
 KEY_COLUMNS = (EVENT, INSTRUMENT, INSTANCE)
 _SEPARATOR = USUAL_SEPARATOR.encode()
@@ -40,7 +40,7 @@ def decompressed(content: bytes) -> bytes:
 
 
 class Packer:
-    """Spells a record as the text of its cells, row after row. The first column is its id.
+    """Writes a record as the text of its cells, row after row. The first column is its id.
 
     If a value holds the separator, the text is the separator and then a JSON list of the cells.
     """
@@ -54,7 +54,7 @@ class Packer:
         assert page.columns == self.columns
         is_usual = page.separator == USUAL_SEPARATOR
         for record, text in page.texts():
-            yield record, text if is_usual else _spelled(text.decode().split(page.separator))
+            yield record, text if is_usual else _joined(text.decode().split(page.separator))
 
     def digest(self, text: bytes) -> str:
         """Return a digest of the values together with the names of their columns."""
@@ -68,10 +68,10 @@ class Packer:
             line = cells[start + 1 : start + len(self.columns)]
             values = {name: cell for name, cell in zip(names, line, strict=True) if cell}
             event, instrument, instance = (values.pop(name, "") for name in KEY_COLUMNS)
-            twins = 0
-            while (event, instrument, instance, twins) in rows:
-                twins += 1
-            rows[event, instrument, instance, twins] = values
+            duplicates = 0
+            while (event, instrument, instance, duplicates) in rows:
+                duplicates += 1
+            rows[event, instrument, instance, duplicates] = values
         return rows
 
     def text(self, record: str, rows: Rows) -> bytes:
@@ -79,7 +79,7 @@ class Packer:
         for key, values in rows.items():
             keyed = {name: part for name, part in zip(KEY_COLUMNS, key[:3], strict=True) if part}
             cells += (record, *(blank | keyed | values).values())
-        return _spelled(cells)
+        return _joined(cells)
 
     def page(self, texts: Sequence[tuple[str, bytes]]) -> Page:
         """Return these records as if REDCap had just exported them."""
@@ -93,7 +93,7 @@ class Packer:
         return Page(self.columns, separator.join(cells).encode(), separator, records)
 
 
-def _spelled(cells: list[str]) -> bytes:
+def _joined(cells: list[str]) -> bytes:
     text = USUAL_SEPARATOR.join(cells).encode()
     return text if text.count(_SEPARATOR) < len(cells) else _SEPARATOR + msgspec.json.encode(cells)
 

@@ -1,4 +1,4 @@
-"""What a config says about itself: its ends, its inline secrets, and the mail it asks for."""
+"""Describes a config: its sources and destinations, its inline secrets and its mails."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ from airflow_redcap_etl.formats.redcap.job import written_rules
 
 
 def written_tables(task: TaskConfig) -> list[str]:
-    with suppress(ConfigError):  # which is for check and the run to report
+    with suppress(ConfigError):  # 'check' and the run report it
         if rules := written_rules(task):
             return [task.table_prefix + table.name for table in rules.tables]
     return []
@@ -65,6 +65,6 @@ def mails(
 
 
 def _outline(report: Report) -> list[str]:
-    """Return lines in place of a log that other workers wrote, and no log table holds."""
+    """Return a summary for when the log is out of reach, as other workers wrote it to no table."""
     rows = [f"Rows loaded for table '{table}': {count}" for table, count in report.rows.items()]
     return [*rows, "Processing complete." if report.succeeded else "Processing failed."]

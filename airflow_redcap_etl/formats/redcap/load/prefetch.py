@@ -23,21 +23,21 @@ class _Begun(NamedTuple):
     extraction: Extraction
 
 
-class HeadStart:
-    """Keeps the one extraction that has begun before its step, and calls it off if none comes."""
+class Prefetcher:
+    """Keeps the one extraction that has begun before its step, and cancels it if no step comes."""
 
     def __init__(self) -> None:
         self._begun: _Begun | None = None
 
     @classmethod
-    def of(cls, context: Context) -> "HeadStart":
+    def of(cls, context: Context) -> "Prefetcher":
         resources = context.run.resources
 
-        def keep() -> HeadStart:
-            resources.callback((made := cls())._call_off)
+        def keep() -> Prefetcher:
+            resources.callback((made := cls())._cancel)
             return made
 
-        return resources.once((context.job, "head start"), keep)
+        return resources.once((context.job, "prefetcher"), keep)
 
     def extraction(
         self, client: RedcapClient, task: TaskConfig, plan: Plan, ids: Sequence[str]
@@ -64,7 +64,7 @@ class HeadStart:
         """Return a function, for any thread, that begins the batch after this one, or the first."""
         # A resumed run may have the next batch already, or a token that has yet to be checked.
         may_begin = context.run.in_one_process and not (context.is_dry or context.options.resume)
-        if not (may_begin and (following := _following(context, plan, after))):
+        if not (may_begin and (following := _next_batch(context, plan, after))):
             return lambda: None
         task, batch = following
         client, source = client_of(context, task), plan.sources[task.name]
@@ -72,18 +72,18 @@ class HeadStart:
 
         def begin() -> None:
             extraction = self.extraction(client, task, plan, ids)
-            self._call_off()
+            self._cancel()
             self._begun = _Begun(source, ids, extraction)
             extraction.begin()
 
         return begin
 
-    def _call_off(self) -> None:
+    def _cancel(self) -> None:
         if begun := self._begun:
             begun.extraction.close()
 
 
-def _following(context: Context, plan: Plan, after: Batch | None) -> Batch | None:
+def _next_batch(context: Context, plan: Plan, after: Batch | None) -> Batch | None:
     """Return the batch that is loaded next, if it is this plan's."""
     tasks = [task for task in context.job.tasks if task.endpoint]
     if after:
