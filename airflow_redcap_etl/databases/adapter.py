@@ -66,6 +66,7 @@ class Adapter(Dialect):
     # Queries of the catalog. They take :schema and perhaps :names. A row begins with its table.
     dependents_query: ClassVar[str]  # gives the values of a DependentObject
     columns_and_indexes_query: ClassVar[str]  # gives the table, kind, name and column
+    triggers_query: ClassVar[str]  # gives the table and a trigger's SQL
 
     @cached_property
     def access(self) -> "Access":
@@ -242,6 +243,11 @@ class Adapter(Dialect):
         """Return these tables' columns, and their indexes but the primary key, once per column."""
         rows = self._about(connection, self.columns_and_indexes_query, names, schema)
         return [DependentObject(t, kind, name, t, None, column) for t, kind, name, column in rows]
+
+    def trigger_definitions(self, connection: sa.Connection, table: TableName) -> list[str]:
+        """Return the SQL of each trigger on a table, as far as the login may see it."""
+        rows = self._about(connection, self.triggers_query, [table.name], table.schema)
+        return [sql for _, sql in rows if sql]
 
     def _about(
         self, connection: sa.Connection, sql: str, names: Collection[str], schema: str = ""

@@ -96,8 +96,8 @@ def not_added_by(
 
         if not has(addition.table):
             return False
-        if has("drop table", "rename"):  # the scripts put another table in its place
-            return True
+        if has("drop table", "rename table", "rename to", "rename as"):
+            return True  # the scripts put another table in its place
         if addition.kind == "column":
             return has("alter table") and has(addition.name)
         is_named = has(addition.name, addition.column or addition.table)

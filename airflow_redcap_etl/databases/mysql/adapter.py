@@ -51,6 +51,10 @@ SELECT referenced_table_name, 'foreign key', constraint_name,
        referenced_table_name, NULL, delete_rule NOT IN ('RESTRICT', 'NO ACTION')
   FROM information_schema.referential_constraints WHERE unique_constraint_schema = {SCHEMA}
 """
+_TRIGGERS = f"""
+SELECT event_object_table, action_statement
+  FROM information_schema.triggers WHERE event_object_schema = {SCHEMA}
+"""
 # my_row_id is the key that a server may add by itself.
 _COLUMNS_AND_INDEXES = f"""
 SELECT table_name, 'column', column_name, column_name FROM information_schema.columns
@@ -150,6 +154,7 @@ class MySql(MySqlConnector, Adapter):
     epoch_seconds = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) / 1e6"
     dependents_query = _DEPENDENTS
     columns_and_indexes_query = _COLUMNS_AND_INDEXES
+    triggers_query = _TRIGGERS
     added_row_id = "BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY"
     key_nullability = ""
     drop_foreign_key = "DROP FOREIGN KEY"

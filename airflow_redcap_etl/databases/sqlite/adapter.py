@@ -17,6 +17,7 @@ UNION
 SELECT k."table", 'foreign key', k."from", t.name, k."table"
   FROM sqlite_master t, pragma_foreign_key_list(t.name) k WHERE t.type = 'table'
 """
+_TRIGGERS = "SELECT tbl_name, sql FROM sqlite_master WHERE type = 'trigger'"
 _COLUMNS_AND_INDEXES = """
 SELECT t.name, 'column', c.name, c.name FROM sqlite_master t, pragma_table_xinfo(t.name) c
  WHERE t.type = 'table' AND t.name COLLATE NOCASE IN :names
@@ -42,6 +43,7 @@ class Sqlite(SqliteConnector, Adapter):
     staging_class = f"{__package__}.staging:SqliteStaging"
     dependents_query = _DEPENDENTS
     columns_and_indexes_query = _COLUMNS_AND_INDEXES
+    triggers_query = _TRIGGERS
     epoch_seconds = "(julianday('now') - 2440587.5) * 86400"
 
     def _text_literal(self, value: str) -> str:

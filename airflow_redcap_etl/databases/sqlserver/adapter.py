@@ -55,6 +55,10 @@ SELECT t.name, CASE o.type WHEN 'V' THEN 'view' WHEN 'SP' THEN 'policy' ELSE 'ro
   JOIN sys.objects o ON o.object_id = d.referencing_id AND o.parent_object_id = 0
  WHERE {_IN_SCHEMA} AND d.is_schema_bound_reference = 1 AND o.object_id <> t.object_id
 """
+_TRIGGERS = f"""
+SELECT t.name, OBJECT_DEFINITION(g.object_id)
+  FROM sys.objects t JOIN sys.triggers g ON g.parent_id = t.object_id WHERE {_IN_SCHEMA}
+"""
 _COLUMNS_AND_INDEXES = f"""
 SELECT t.name, 'column', c.name, c.name
   FROM sys.tables t JOIN sys.columns c ON c.object_id = t.object_id
@@ -118,6 +122,7 @@ class SqlServer(SqlServerConnector, Adapter):
     )
     dependents_query = _DEPENDENTS
     columns_and_indexes_query = _COLUMNS_AND_INDEXES
+    triggers_query = _TRIGGERS
     added_row_id = "BIGINT IDENTITY PRIMARY KEY"
     epoch_seconds = "CAST(DATEDIFF_BIG(MILLISECOND, '19700101', SYSUTCDATETIME()) / 1e3 AS FLOAT)"
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from airflow_redcap_etl.core.errors import EtlError, listed
 from airflow_redcap_etl.databases.adapter import DependentObject
 from airflow_redcap_etl.databases.reflection import count_where
-from airflow_redcap_etl.databases.schema import TableName, TableSchema
+from airflow_redcap_etl.databases.schema import Field, TableName, TableSchema
 from airflow_redcap_etl.databases.staging import OWN_PREFIX, Layout
 from airflow_redcap_etl.engine.transaction import Snapshot
 
@@ -16,6 +16,7 @@ DROP_IT_FIX = (
     "Drop it in SQL that runs before the load, and create it again in SQL that runs after."
 )
 _VARIES = re.compile(r"(?i)\w\(|current_")  # a default that is not one constant
+_STRING = re.compile(r"'[^']*'")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,13 +151,29 @@ class LiveTables:
         """Say whether a column has values that new rows would not get by themselves."""
         db, table = self.db, TableName(column.table, self.layout.schema)
         field = next(f for f in db.access.fields(self.connection, table) if f.name == column.name)
-        has_formula = field.is_computed or field.is_auto or _VARIES.search(field.default or "")
-        assigns = re.compile(rf"(?i)(\bset|,)\W*{re.escape(field.name)}\W*=")
-        has_trigger = any((o.kind, o.table) == ("trigger", column.table) for o in self._found)
-        if has_formula or has_trigger or any(map(assigns.search, self.target.later_sql)):
+        if self._is_filled_again(table, field):
             return False
-        differs = "IS NOT NULL" if field.default in (None, "NULL") else f"<> {field.default}"
-        return bool(count_where(db, self.connection, table, f"{db.quote(field.name)} {differs}"))
+        value, default = db.quote(field.name), field.default
+        entered = f"{value} IS NOT NULL"
+        if default is not None:  # which may be a NULL, in any spelling
+            if field.type.kind == "other":  # JSON cannot be compared
+                value, default = db.exact_text(value), db.exact_text(default)
+            entered += f" AND ({default} IS NULL OR {value} <> {default})"
+        return bool(count_where(db, self.connection, table, entered))
+
+    def _is_filled_again(self, table: TableName, field: Field) -> bool:
+        """Say whether a formula, later SQL or a trigger seems to give a column its values."""
+        name = re.escape(field.name)
+        if (
+            field.is_computed
+            or field.is_auto
+            or _VARIES.search(_STRING.sub("", field.default or ""))
+        ):
+            return True
+        if any(re.search(rf"(?i)(\bset|,)\W*{name}\W*=", sql) for sql in self.target.later_sql):
+            return True
+        triggers = self.db.trigger_definitions(self.connection, table)
+        return any(re.search(rf"(?i)(?<!\w){name}(?!\w)", sql) for sql in triggers)
 
     def _not_made_again(self, objects: Sequence[DependentObject]) -> list[DependentObject]:
         """Leave out the keys that come with the new tables, and what later SQL creates."""

@@ -70,3 +70,56 @@ def test_a_tidy_tables_column_keeps_its_values(study, database):
         load_project(study, database, full=full)
         assert database.rows("SELECT DISTINCT reviewed FROM visit") == [(1,)]
     assert database.rows("SELECT record_id FROM visit WHERE weight = 5") == [("3",)]
+
+
+@pytest.mark.parametrize("default", ["null", "'current_smoker'", "'a dose(mg)'"])
+def test_a_constant_default_hides_no_values(study, database, configure, default):
+    load(config := configure(study, database))
+    database.execute(f"ALTER TABLE visit ADD note VARCHAR(20) DEFAULT {default}")
+    load(config)
+    database.execute("UPDATE visit SET note = 'seen'")
+
+    assert "column 'note' on 'visit' would be lost" in refused(config)
+
+
+def test_a_json_column_is_compared_with_its_default(study, postgres, configure):
+    load(config := configure(study, postgres))
+    postgres.execute("ALTER TABLE visit ADD notes JSON DEFAULT '{}'")
+    load(config)
+    postgres.execute("UPDATE visit SET notes = '[1]'")
+
+    assert "column 'notes' on 'visit' would be lost" in refused(config)
+
+
+def test_a_trigger_accounts_only_for_the_column_that_it_names(study, database, configure):
+    load(config := configure(study, database))
+    trigger = {
+        "sqlite": [
+            "CREATE TRIGGER stamp AFTER INSERT ON visit"
+            " BEGIN UPDATE visit SET stamped = 1 WHERE visit_id = NEW.visit_id; END"
+        ],
+        "mysql": ["CREATE TRIGGER stamp BEFORE INSERT ON visit FOR EACH ROW SET NEW.stamped = 1"],
+        "postgresql": [
+            "CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql"
+            " AS 'BEGIN NEW.stamped = 1; RETURN NEW; END'",
+            "CREATE TRIGGER stamp BEFORE INSERT ON visit FOR EACH ROW EXECUTE FUNCTION stamp()",
+        ],
+    }.get(database.kind) or pytest.skip("This test has no trigger for that database.")
+    database.execute(
+        "ALTER TABLE visit ADD stamped INT", "ALTER TABLE visit ADD reviewed INT", *trigger
+    )
+    load(config)
+    load(config)
+    assert database.rows("SELECT DISTINCT stamped FROM visit") == [(1,)]
+
+    database.execute("UPDATE visit SET reviewed = 1")
+    assert "column 'reviewed' on 'visit' would be lost" in refused(config)
+
+
+def test_post_sql_that_renames_a_column_accounts_for_no_other(study, sqlite, configure):
+    sql = "ALTER TABLE visit RENAME COLUMN weight TO kg"
+    load(config := configure(study, sqlite, post_processing_sql=sql))
+    load(config)
+    sqlite.execute("ALTER TABLE visit ADD reviewed INT", "UPDATE visit SET reviewed = 1")
+
+    assert "column 'reviewed' on 'visit' would be lost" in refused(config)
