@@ -110,6 +110,12 @@ def test_mysqls_answer_to_tls_that_it_lacks_is_explained(adapter):
     assert "does not offer TLS" in str(error)
 
 
+def test_an_unknown_ssl_mode_is_not_taken_for_a_weaker_one(adapter, mariadb):
+    db = adapter(url=f"{mariadb.url}?ssl_mode=verify-full")
+    with pytest.raises(EtlError, match="ssl_mode .* is unknown.*VERIFY_IDENTITY"):
+        db.connect()
+
+
 @pytest.mark.parametrize(
     ("column", "default"),
     [

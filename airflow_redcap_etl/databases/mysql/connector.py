@@ -139,6 +139,9 @@ class MySqlConnector(Connector):
         mode = options.get("ssl_mode", "VERIFY_IDENTITY" if "ssl_ca" in options else "").upper()
         if mode in ("", "DISABLED", "PREFERRED"):
             return "REQUIRED" if tls.required else "PREFERRED"
+        if mode not in ("REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY"):
+            fix = "Use PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY."
+            raise EtlError(f"The ssl_mode of {self} is unknown.", fix)
         return mode
 
     def _arguments(self) -> dict[str, Any]:
