@@ -139,6 +139,25 @@ class Heartbeat(threading.Thread):
 
 
 @contextmanager
+def locked_heartbeat(beat: Callable[[], object], seconds: float) -> Iterator[threading.Lock]:
+    """Call ``beat`` every so often, under the lock that is yielded. No beat outlasts the block."""
+    lock = threading.Lock()
+
+    def locked_beat() -> None:
+        with lock:
+            if not heartbeat.ended.is_set():
+                beat()
+
+    heartbeat = Heartbeat(locked_beat, seconds)
+    try:
+        with heartbeat:
+            yield lock
+    finally:
+        with lock:  # a beat that is under way ends first
+            pass
+
+
+@contextmanager
 def one_behind() -> Iterator[Callable[[Callable[[], object]], None]]:
     """Do each piece of work while the caller prepares the next. None outlasts the block."""
     pending: list[Future[object]] = []

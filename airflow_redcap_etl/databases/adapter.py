@@ -21,9 +21,6 @@ if TYPE_CHECKING:
     from airflow_redcap_etl.databases.access import Access
 
 
-TOO_WIDE_FIX = "Start a new run, which measures the rows again. If this lasts, split the table."
-
-
 class RowTooWideError(EtlError):
     """The server's own refusal, which does not say which table it means."""
 
@@ -174,7 +171,7 @@ class Adapter(Dialect):
         """Create the table's columns, with their comments. Its keys are left to ``constraints``."""
         body = ", ".join([*self.column_definitions(table), *constraints])
         sql = f"CREATE TABLE {self.quote(table.name)} ({body}){self.table_options}"
-        with self.naming_wide(table):
+        with self.naming_if_too_wide(table):
             self.execute(connection, sql)
         self._comment_new(connection, table.local_name, self._comments(table))
 
@@ -200,19 +197,17 @@ class Adapter(Dialect):
         """Set the columns' comments, where the database has them."""
 
     @contextmanager
-    def naming_wide(self, table: TableSchema) -> Iterator[None]:
+    def naming_if_too_wide(self, table: TableSchema) -> Iterator[None]:
+        """Translate the block's errors, and name this table if a row is too wide."""
         try:
             with self.translating_errors():
                 yield
         except RowTooWideError:
-            raise self.too_wide(table) from None
-
-    def too_wide(self, table: TableSchema) -> EtlError:
-        return EtlError(
-            f"Table '{table.local_name}' ({len(table.fields)} columns) is too wide for one row of"
-            f" {self.title}.",
-            TOO_WIDE_FIX,
-        )
+            raise EtlError(
+                f"Table '{table.local_name}' ({len(table.fields)} columns) is too wide for one row"
+                f" of {self.title}.",
+                "Start a new run, which measures the rows again. If this lasts, split the table.",
+            ) from None
 
     def rename_table(self, connection: sa.Connection, old: str | TableName, new: str) -> None:
         self.execute(connection, f"ALTER TABLE {self.quote(old)} RENAME TO {self.quote(new)}")

@@ -16,7 +16,12 @@ from typing import Any, ClassVar
 
 import sqlalchemy as sa
 
-from airflow_redcap_etl.core.background import Heartbeat, cancelled_by, in_background, interruptibly
+from airflow_redcap_etl.core.background import (
+    cancelled_by,
+    in_background,
+    interruptibly,
+    locked_heartbeat,
+)
 from airflow_redcap_etl.core.connections import Address, HookedDatabase
 from airflow_redcap_etl.core.errors import BusyError, EtlError, TransientError
 
@@ -274,27 +279,20 @@ class Connector(ABC):
 
     @contextmanager
     def _holding(self, name: str, renew: Renew) -> Iterator[None]:
-        renewing = threading.Lock()
-
-        def beat() -> None:
-            with renewing:
-                if not heartbeat.ended.is_set():
-                    renew()
+        """Keep a named lock alive, and have each commit of this thread check that it is held."""
 
         def require_held() -> None:
             with renewing:
                 if not renew():
                     raise TransientError(f"The lock '{name}' in {self} was lost.")
 
-        heartbeat, others = Heartbeat(beat, PING_SECONDS), getattr(self._thread, "locks", ())
-        self._thread.locks = (*others, require_held)
-        try:
-            with heartbeat:
+        others = getattr(self._thread, "locks", ())
+        with locked_heartbeat(renew, PING_SECONDS) as renewing:
+            self._thread.locks = (*others, require_held)
+            try:
                 yield
-        finally:
-            self._thread.locks = others
-            with renewing:  # a beat that is under way ends first
-                pass
+            finally:
+                self._thread.locks = others
 
     def _try_lock(self, connection: sa.Connection, name: str) -> bool:
         raise NotImplementedError

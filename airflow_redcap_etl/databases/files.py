@@ -16,12 +16,7 @@ import sqlalchemy as sa
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.databases.adapter import DependentObject
 from airflow_redcap_etl.databases.capabilities import Limits, Storage
-from airflow_redcap_etl.databases.schema import (
-    DataType,
-    Field,
-    TableName,
-    TableSchema,
-)
+from airflow_redcap_etl.databases.schema import DataType, Field, TableName, TableSchema
 from airflow_redcap_etl.databases.sqlite import Sqlite
 from airflow_redcap_etl.databases.staging import OWN_PREFIX, DiskFullError, Staging, short_hash
 from airflow_redcap_etl.databases.views import LabelView, ViewColumn

@@ -87,10 +87,7 @@ def _shown(column: ViewColumn) -> pl.Expr:
 
 class ParquetFolder(CsvFolder):
     title = "Parquet"
-    capabilities = replace(
-        CsvFolder.capabilities,
-        storage=Storage(enforces_sizes=False),
-    )
+    capabilities = replace(CsvFolder.capabilities, storage=Storage(enforces_sizes=False))
     staging_class = f"{__name__}:ParquetStaging"
     suffix = ParquetStaging.suffix
 

@@ -85,7 +85,9 @@ def create_like(
     """Create a table like this one. ``keys`` keeps its keys, NOT NULL and self-numbering."""
     table = replace(table if keys else _bare(table), name=TableName.of(name or table.name))
     db.create_table(connection, table, _key_clauses(db, table))
-    return _described(db, connection, table.name)
+    created = describe(db, connection, table.name)
+    assert created
+    return created
 
 
 @contextmanager
@@ -108,12 +110,6 @@ def temporary_table(
             db.access.drop_temporary(connection, name)
         raise
     db.access.drop_temporary(connection, name)
-
-
-def _described(db: Adapter, connection: sa.Connection, name: TableName) -> TableSchema:
-    table = describe(db, connection, name)
-    assert table is not None
-    return table
 
 
 def _bare(table: TableSchema) -> TableSchema:

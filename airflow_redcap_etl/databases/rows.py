@@ -24,7 +24,6 @@ class InvalidValueError(EtlError):
             f"Row {row} does not fit '{table.name}': its value for column '{column}' {reason}.",
             "Correct or convert the value, or change the column's type.",
         )
-        self.column, self.row, self.reason = column, row, reason
 
 
 class Rows:

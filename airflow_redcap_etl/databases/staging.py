@@ -109,7 +109,7 @@ class Staging:
         if self.layout.primary_keys:
             clauses.append(f"{constraint}_pk PRIMARY KEY ({self.db.quote_all(table.primary_key)})")
         if self.layout.foreign_keys and table.parent:
-            parent = next(t for t in self.layout.tables if t.local_name == table.parent)
+            parent = self.layout.table(table.parent)
             target = quote(parent.local_name if live else self.name(parent.local_name))
             clauses.append(
                 f"{constraint}_fk FOREIGN KEY ({quote(table.link)})"
@@ -140,7 +140,7 @@ class Staging:
             for rows in frame.iter_slices(ROWS_A_WRITE)
         )
         for table, write in one_ahead(writes):
-            with self.db.naming_wide(table):
+            with self.db.naming_if_too_wide(table):
                 write(connection)
         return 0
 

@@ -64,9 +64,10 @@ def open_dataset(
     runs = [_latest_run(home, run) for home in homes]
     if not any(runs) or not (loaded := find_tables()):
         raise _nothing_loaded(process)
-    names = distinct_names(table.declared.local_name for table in loaded)
+    names = _dataset_names(loaded)
     by_database: dict[Adapter, list[LoadedTable]] = defaultdict(list)
-    for table, name in zip(loaded, names, strict=True):
+    for table in loaded:
+        name = names[table.db, table.declared.name]
         if table.declared.fields or not only or is_matched(name, only):
             by_database[table.db].append(table)
     for home, last in zip(homes, runs, strict=True):
@@ -82,9 +83,8 @@ def open_dataset(
             is_locked = home.db in held and home.db.capabilities.has_one_writer
             if _latest_run(home, run, held[home.db].connection if is_locked else None) != last:
                 raise BusyError(f"A run of '{process}' has just begun.")
-        known = {(t.db, t.declared.name): name for t, name in zip(loaded, names, strict=True)}
         tables = tuple(
-            _table(table, found, known)
+            _table(table, found, names)
             for table in loaded
             if table.db in held and (found := held[table.db].tables.get(table.declared.name))
         )
@@ -97,9 +97,14 @@ def open_dataset(
 
 def dataset_tables(tables: Sequence[tuple[LoadedTable, HeldTable]]) -> tuple[Table, ...]:
     """Return a dataset's tables whose rows come from somewhere other than their database."""
-    names = distinct_names(table.declared.local_name for table, _ in tables)
-    known = {(t.db, t.declared.name): name for (t, _), name in zip(tables, names, strict=True)}
-    return tuple(replace(_table(table, held, known), place=None) for table, held in tables)
+    names = _dataset_names([table for table, _ in tables])
+    return tuple(replace(_table(table, held, names), place=None) for table, held in tables)
+
+
+def _dataset_names(tables: Sequence[LoadedTable]) -> dict[tuple[Adapter, TableName], str]:
+    """Give each table a name of its own, as two databases may have tables of the same name."""
+    names = distinct_names(table.declared.local_name for table in tables)
+    return {(t.db, t.declared.name): name for t, name in zip(tables, names, strict=True)}
 
 
 def _nothing_loaded(process: str) -> EtlError:

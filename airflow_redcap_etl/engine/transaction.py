@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -11,7 +11,7 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack
 import msgspec
 import sqlalchemy as sa
 
-from airflow_redcap_etl.core.background import Heartbeat
+from airflow_redcap_etl.core.background import locked_heartbeat
 from airflow_redcap_etl.core.status import RunRecord
 from airflow_redcap_etl.databases import connector
 from airflow_redcap_etl.state.checkpoints import Checkpoints
@@ -159,26 +159,12 @@ class Transaction(Snapshot):
         counts.add(more)
         write(COUNTS + step.id, counts, step.batch)
 
-    @contextmanager
-    def waiting(self) -> Iterator[threading.Lock]:
+    def waiting(self) -> AbstractContextManager[threading.Lock]:
         """Keep the transaction open while the block waits for a source.
 
         Within the block, the connection may be used only under the lock that this gives.
         """
-        lock = threading.Lock()
-
-        def ping() -> None:
-            with lock:
-                if not heartbeat.ended.is_set():
-                    self.db.ping(self.connection)
-
-        heartbeat = Heartbeat(ping, connector.PING_SECONDS)
-        try:
-            with heartbeat:
-                yield lock
-        finally:
-            with lock:  # a ping that is under way ends first
-                pass
+        return locked_heartbeat(lambda: self.db.ping(self.connection), connector.PING_SECONDS)
 
     def awaiting(self, items: Iterable[T]) -> Iterator[T]:
         """Yield a source's items, and keep the transaction open while each is waited for."""

@@ -11,12 +11,7 @@ import sqlalchemy as sa
 from airflow_redcap_etl.core.status import Status
 from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.state.checkpoints import Checkpoints
-from airflow_redcap_etl.state.migrations import (
-    FORMAT_VERSION,
-    as_migrated,
-    install,
-    stored_version,
-)
+from airflow_redcap_etl.state.migrations import FORMAT_VERSION, as_migrated, install, stored_version
 from airflow_redcap_etl.state.ownership import Ownership
 from airflow_redcap_etl.state.rejects import Rejects
 from airflow_redcap_etl.state.runs import Runs

@@ -133,7 +133,7 @@ def test_an_error_is_explained_by_its_own_database(adapter):
         ("INT NOT NULL", "1", None, "NULL"),
     ],
 )
-def test_a_misfit_is_named_by_column_and_row(db, type_, fine, wrong, reason):
+def test_an_invalid_value_is_named_by_column_and_row(db, type_, fine, wrong, reason):
     run(db, f"CREATE TABLE t (a {type_})")
     frames = [pl.DataFrame({"A": [fine] * 2}), pl.DataFrame({"A": [fine, wrong]})]
     with (

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from airflow_redcap_etl.core.background import interruptibly
 from airflow_redcap_etl.databases.access import Access, KeyColumn, Result, Write, integer_name
 from airflow_redcap_etl.databases.mysql.adapter import COMPACT_KEY_CHARACTERS, SCHEMA
-from airflow_redcap_etl.databases.mysql.connector import number_and_text
+from airflow_redcap_etl.databases.mysql.connector import as_text, number_and_text
 from airflow_redcap_etl.databases.schema import DataType, Field, TableName, integer
 
 if TYPE_CHECKING:
@@ -109,8 +109,7 @@ class MySqlAccess(Access):
             if number_and_text(error.orig)[0] in NO_SUCH_TABLE:
                 return []
             raise
-        texts = ([v.decode() if isinstance(v, bytes) else v for v in row] for row in rows)
-        return [self._field(*row[:7]) for row in texts]
+        return [self._field(*as_text(row)[:7]) for row in rows]
 
     def _field(
         self, name: str, native: str, collation: str, null: str, _: str, default: str, extra: str

@@ -15,7 +15,12 @@ from sqlalchemy.ext.compiler import compiles
 from airflow_redcap_etl.databases.adapter import Adapter
 from airflow_redcap_etl.databases.capabilities import Capabilities, Limits, RowLimit, Storage
 from airflow_redcap_etl.databases.column_types import Bytes, ExactText, LongText, Moment, Packed
-from airflow_redcap_etl.databases.mysql.connector import DENIED, MySqlConnector, number_and_text
+from airflow_redcap_etl.databases.mysql.connector import (
+    DENIED,
+    MySqlConnector,
+    as_text,
+    number_and_text,
+)
 from airflow_redcap_etl.databases.schema import Field, StandardType, TableName, TableSchema
 from airflow_redcap_etl.databases.staging import OWN_PREFIX
 
@@ -141,10 +146,7 @@ class MySql(MySqlConnector, Adapter):
     }
     access_class = f"{__package__}.access:MySqlAccess"
     capabilities = Capabilities(
-        limits=Limits(
-            name_bytes=64,
-            columns=1017,  # InnoDB's
-        ),
+        limits=Limits(name_bytes=64, columns=1017),  # InnoDB's
         storage=Storage(max_text_bytes=65535),
         has_transactional_ddl=False,
         has_user_variables=True,
@@ -224,9 +226,8 @@ class MySql(MySqlConnector, Adapter):
 
     @contextmanager
     def keeping_role(self, connection: sa.Connection) -> Iterator[None]:
-        sql = (
-            "SELECT /*!80000 CURRENT_ROLE(), */ /*M!100005 CURRENT_ROLE(), */ NULL"  # 5.7 has none
-        )
+        # MySQL 5.7 has no roles.
+        sql = "SELECT /*!80000 CURRENT_ROLE(), */ /*M!100005 CURRENT_ROLE(), */ NULL"
         role = self.execute(connection, sql).scalar()
         yield
         if self.execute(connection, sql).scalar() != role:
@@ -261,8 +262,7 @@ class MySql(MySqlConnector, Adapter):
             return []
         place = self.quote(schema or connection.dialect.default_schema_name or "")
         rows = self.execute(connection, f"SHOW FULL TABLES FROM {place}")
-        texts = ([v.decode() if isinstance(v, bytes) else v for v in row] for row in rows)
-        return [(name, "VIEW" in kind) for name, kind in texts]
+        return [(name, "VIEW" in kind) for name, kind in map(as_text, rows)]
 
     def normalise(self, name: str) -> str:
         return name.lower() if self.server.folds_names else name

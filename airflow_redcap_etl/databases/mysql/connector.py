@@ -2,7 +2,7 @@
 
 import re
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from importlib import import_module
@@ -48,6 +48,11 @@ _session_ids: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 def number_and_text(error: BaseException | None) -> tuple[int, str]:
     number, text, *_ = (*(error.args if error else ()), 0, "")
     return (number, str(text)) if isinstance(number, int) else (0, "the connection was lost")
+
+
+def as_text(row: Iterable[Any]) -> list[Any]:
+    """Decode a row of a SHOW statement, some of whose cells may come as bytes."""
+    return [cell.decode() if isinstance(cell, bytes) else cell for cell in row]
 
 
 def _without_values(number: int, message: str) -> str:

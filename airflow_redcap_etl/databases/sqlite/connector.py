@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from airflow_redcap_etl.core.errors import EtlError, TransientError
 from airflow_redcap_etl.databases import connector
-from airflow_redcap_etl.databases.connector import POOL, Connector, Renew
+from airflow_redcap_etl.databases.connector import Connector, Renew
 from airflow_redcap_etl.databases.staging import short_hash
 from airflow_redcap_etl.files import open_private
 
@@ -114,7 +114,7 @@ class SqliteConnector(Connector):
             return connection
 
         # Each new connection parses the whole schema, but each idle one keeps its cache.
-        pool = {**POOL, "poolclass": sa.QueuePool, "pool_size": 1}
+        pool = {**connector.POOL, "poolclass": sa.QueuePool, "pool_size": 1}
         return sa.create_engine("sqlite://", creator=connect, **pool)
 
     def translate_error(self, error: Exception) -> EtlError:

@@ -147,10 +147,7 @@ class InPlace:
             return sa.table(quoted, *map(sa.column, columns), schema=name.schema or None)
 
         execute = self._connection.execute
-        live, staged = (
-            clause(table.name),
-            clause(self._staging.table(table.local_name)),
-        )
+        live, staged = clause(table.name), clause(self._staging.table(table.local_name))
         key = [live.c[name] for name in table.primary_key]
         same = sa.and_(*(column == staged.c[column.name] for column in key))
         for some in in_groups(gone, _KEYS_AT_ONCE):

@@ -64,7 +64,7 @@ class ReplaceWriter(StagedWriter):
             names = tuple(TableSchema(table.name) for table in layout.tables)
             switch = Switch(self.staging.number, self.staging.salt, Layout(names, layout.views))
             with self.destination.transaction() as transaction:
-                if transaction.checkpoints.get(f"published {self.name}", kind) is None:
+                if transaction.checkpoints.get(self._published, kind) is None:
                     transaction.lasting_checkpoints(SWITCHING).put(self.name, switch)
 
         def finish(transaction: Transaction) -> T:

@@ -34,7 +34,7 @@ class StagedWriter(ABC):
 
     def __init__(self, destination: Destination, target: Target, name: str = "load") -> None:
         self.destination, self.db, self.target = destination, destination.db, target
-        self.name = name
+        self.name, self._published = name, f"published {name}"  # the checkpoint of publishing
         process, number, series = destination.load_id
         layout = self._staged_layout()
         self.staging = open_staging(self.db, process, number, f"{series} {name}", layout)
@@ -70,7 +70,7 @@ class StagedWriter(ABC):
 
     def published(self, kind: type[T]) -> T | None:
         """Return the result of publishing, if this run has published."""
-        return self.destination.checkpoint(f"published {self.name}", kind)
+        return self.destination.checkpoint(self._published, kind)
 
     def publish(
         self,
@@ -90,9 +90,7 @@ class StagedWriter(ABC):
             self.destination.run.log(Message(text, explains_wait=True))
 
         def commit() -> T | None:
-            return self.destination.commit_once(
-                f"published {self.name}", kind, work, exclusive=True
-            )
+            return self.destination.commit_once(self._published, kind, work, exclusive=True)
 
         try:
             result = retry_on_lock(say_waiting)(commit)
