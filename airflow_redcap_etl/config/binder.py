@@ -47,10 +47,10 @@ def is_model(hint: Any) -> bool:
 
 
 class Binder:
-    """A model is a ``Struct``. A field of the type ``Place`` is told where its object stands.
+    """Fills a msgspec ``Struct`` from parsed values. A ``Place`` field gets its object's place.
 
     A null is the same as no key, and a single value may stand for a list. A format subclasses
-    this where its original tool reads differently.
+    this where its original tool reads a file differently.
     """
 
     def __init__(self, file: Path) -> None:

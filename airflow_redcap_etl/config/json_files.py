@@ -12,7 +12,7 @@ MAX_VALUES = 200_000
 _SPACE = re.compile(r"\s*")
 _BARE_KEY = re.compile(r"[\w$@#*+-]+")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
-_HALF_A_PAIR = re.compile(r"[\ud800-\udfff]")
+_LONE_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _WORDS = {"true": True, "false": False, "null": None}
 _FIXES = {
     "/": "Comments are not allowed; remove it.",
@@ -29,7 +29,7 @@ class Member(NamedTuple):
 
 
 class Object(dict[str, Any]):
-    """Knows its own line and that of each key. Of a key given twice, it holds the last value."""
+    """A JSON object with its line and those of its keys. A repeated key has its last value."""
 
     def __init__(self, line: int | None = None) -> None:
         super().__init__()
@@ -147,9 +147,9 @@ class _Parser:
                 "The JSON is not valid: this string is never closed, or holds a wrong escape.",
                 "Close it with a double quote, and write a backslash as \\\\ and a tab as \\t.",
             ) from None
-        if "\0" in text:  # both would fail much later
+        if "\0" in text:  # a database would refuse this, or a lone surrogate, much later
             raise self.refuse("This string holds a NUL.", "Remove it.")
-        if _HALF_A_PAIR.search(text):
+        if _LONE_SURROGATE.search(text):
             raise self.refuse("This string holds an escape that is not a character.", "Remove it.")
         self._move_to(end)
         return str(text)

@@ -15,7 +15,7 @@ _Loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
 
 class YamlMap(dict[str, Any]):
-    """Its values are text, None, lists and maps."""
+    """A YAML map with the lines of its keys. Its values are text, None, lists and maps."""
 
     def __init__(self, file: Path, line: int = 1) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Overlapping waits with work. The threads are daemons, so a hung call cannot delay an exit."""
+"""Runs work in other threads. They are daemons, so a hung call cannot delay an exit."""
 
 import os
 import threading
@@ -16,9 +16,9 @@ T = TypeVar("T")
 U = TypeVar("U")
 Submit = Callable[[Callable[[], T]], Future[T]]
 
-CANCEL_SECONDS = 0.2  # that abandoned work gets to end by itself, and between requests to stop
+CANCEL_SECONDS = 0.2  # the wait for abandoned work to end, before each request to cancel it
 
-# For each thread, what stops the waits of the work that it has handed to other threads.
+# The functions that cancel work in other threads, each with the thread that handed it over.
 _cancellers: dict[Callable[[], None], int] = {}
 
 
@@ -31,7 +31,7 @@ def _perform(work: Callable[[], T], future: Future[T]) -> None:
 
 @contextmanager
 def _threads(count: int) -> Iterator[Submit[Any]]:
-    """Threads are reused, because each new one gets memory of its own from the allocators."""
+    """Start a pool of threads. They are reused, as each new one gets a heap of its own."""
     tasks: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
 
     def serve() -> None:
@@ -85,7 +85,7 @@ def _helper(pid: int) -> tuple[Submit[Any], ExitStack]:
 
 
 def interruptibly(work: Callable[[], T]) -> T:
-    """Do work that waits in C, where Python cannot handle a signal, so that a signal stops it."""
+    """Do work in a helper thread, since Python cannot handle a signal while it waits in C."""
     if threading.current_thread() is not threading.main_thread():
         return work()
     future: Future[T] = _helper(os.getpid())[0](work)

@@ -56,7 +56,7 @@ class Address:
 
     @property
     def place(self) -> str:
-        """Return where its tables go, spelled alike for the usual spellings of one database."""
+        """Return a name for its database and schema, the same for their usual spellings."""
         schema = "" if self.schema in ("", "public", "dbo") else f" (schema {self.schema})"
         return str(self).replace("//localhost:", "//127.0.0.1:") + schema
 

@@ -7,7 +7,7 @@ from airflow_redcap_etl.core.connections import Address, RedcapEndpoint
 
 @dataclass(frozen=True, kw_only=True)
 class Description:
-    """For the DAG's documentation and lineage, so without secrets."""
+    """What a DAG's documentation and lineage show of a process. It holds no secrets."""
 
     sources: tuple[str, ...] = ()  # such as str(address), a URL or a folder
     destinations: tuple[str, ...] = ()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 MOST_NAMES_SHOWN = 20
 MOST_PROBLEMS_SHOWN = 100  # an error's text goes to Airflow's database, and into mail
-_MISSPELT = 0.75  # the likeness of two words of four letters that differ in one
+_MISSPELT = 0.75  # the similarity of two four-letter words that differ in one letter
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class SupersededError(EtlError):
 
 
 class StoppedError(KeyboardInterrupt):
-    """The step was stopped from outside. Like Ctrl-C, this passes every retry and handler."""
+    """The step was stopped from outside. Like Ctrl-C, it is never retried or handled."""
 
 
 class ConfigError(EtlError):
@@ -109,7 +109,7 @@ def may_pass(error: BaseException) -> bool:
 
 
 def error_text(error: BaseException) -> str:
-    """Return text that is safe to log. An unforeseen error may quote data, so gives its type."""
+    """Return text that is safe to log: of an unforeseen error, which may quote data, its type."""
     if isinstance(error, EtlError | StoppedError):
         return str(error)
     if isinstance(error, KeyboardInterrupt):

@@ -10,7 +10,7 @@ from airflow_redcap_etl.core.urls import is_url, parse_database_url
 
 @dataclass(frozen=True)
 class Location:
-    """A relative path starts at the settings file, or for ``--set`` at the working folder."""
+    """A URL, or a path from the settings file's folder (with ``--set``, the working one)."""
 
     text: str = field(repr=False)
     key: str

@@ -21,7 +21,7 @@ NOTHING_TO_FETCH = "nothing_to_fetch"  # in a planning step's result: the other 
 
 
 class RetryPolicy(NamedTuple):
-    """A config's own wish to try again, whatever the error. It wins over the settings."""
+    """The retries that a config asks for, whatever the error. They win over the settings."""
 
     retries: int
     delay: timedelta
@@ -47,7 +47,7 @@ class Step(ABC):
         """Do the work. The final step's ``rows``, a count per table, is the run's summary."""
 
     def forget(self, run: Run) -> None:  # noqa: B027
-        """Its group is starting over, so the step no longer counts as done."""
+        """Stop counting the step as done, because its group is starting over."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,13 +73,13 @@ class Group:
     members: tuple[Node, ...] = field(repr=False)
     attempts_all: bool = False  # whether a member starts although an earlier one has failed
     max_parallel: int = 1  # of the members of a group that attempts all
-    # Runs every member again. Airflow cannot retry a group, so this one belongs in a Subtree.
+    # A retry runs every member again. Airflow cannot do that, so such a group goes in a Subtree.
     retry_policy: RetryPolicy | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Process:
-    """A format subclasses this to answer the commands that apply to it."""
+    """What a config compiles to. A format subclasses it to answer the commands that apply."""
 
     id: str
     path: Path

@@ -101,7 +101,7 @@ def _days_of_week(text: str) -> Callable[[date], bool]:
 
 
 class Quartz:
-    """A time that the clocks skip fires just after the change, and one they repeat fires once."""
+    """A parsed expression. A time that the clocks skip fires after the change, and none twice."""
 
     def __init__(self, expression: str) -> None:
         fields = expression.upper().split()

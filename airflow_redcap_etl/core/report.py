@@ -15,7 +15,7 @@ class ReportedCut(Struct, frozen=True):
 
 
 class Report(Struct, frozen=True, kw_only=True):
-    """Reports outlive releases in XCom, so a new field needs a default."""
+    """One run's report. Older releases' reports stay in XCom, so a new field needs a default."""
 
     process: str
     run_id: str

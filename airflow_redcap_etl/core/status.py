@@ -9,7 +9,7 @@ Outcome = Literal["running", "success", "failed", "superseded"]
 # What a run covers. Only a complete one that succeeds moves the cutoff, counts as fresh or
 # triggers what follows. A dry run is never recorded.
 Scope = Literal["complete", "partial", "skipped", "dry"]
-# The reason of a reject that is no bad data. Such rejects are never counted, reported or alerted.
+# A reject with this reason is not bad data, so it is never counted, reported or alerted.
 MISSING_DATA_CODE = "missing data code"
 
 

@@ -68,7 +68,7 @@ def _link_group(group: Group, gate: _Gate) -> tuple[Group, _Gate]:
 
 
 def last_steps(node: Node) -> tuple[str, ...]:
-    """When these have ended, so has the node. A failure ends one branch, not those beside it."""
+    """Return the steps whose end is the node's end. A failure ends only its own branch."""
     if isinstance(node, Step):
         return (node.id,)
     ends = [last_steps(member) for member in node.members]
@@ -78,7 +78,7 @@ def last_steps(node: Node) -> tuple[str, ...]:
 
 
 def matches(step_id: str, globs: Iterable[str]) -> bool:
-    """A glob that matches a group matches every step in it."""
+    """Say whether a glob matches the step, or a group that holds it."""
     return any(fnmatchcase(step_id, glob) or fnmatchcase(step_id, f"{glob}.*") for glob in globs)
 
 

@@ -112,7 +112,7 @@ def file_address(kind: str, path: str, base: Path) -> Address:
 
 
 def parse_database_url(text: str, base: Path) -> Address:
-    """A file's path is relative to ``base``. Errors never quote the URL: it holds a password."""
+    """Parse a URL, whose paths start at ``base``. Errors never quote it: it holds a password."""
     if text.startswith(AIRFLOW_SCHEME):
         return Address(kind="airflow", database=connection_id(text))
     if text.lower().startswith("jdbc:"):
@@ -158,7 +158,7 @@ def without_secrets(url: str) -> str:
 
 
 def _parse_jdbc(text: str, base: Path) -> Address:
-    """Options that only tune a Java driver are dropped. Those of TLS never are."""
+    """Parse a JDBC URL. Options that only tune a Java driver are dropped, but never TLS's."""
     if text.lower().startswith("sqlite:"):
         return file_address("sqlite", text[len("sqlite:") :].partition("?")[0], base)
     url = _JDBC.fullmatch(text)

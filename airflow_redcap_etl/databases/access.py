@@ -1,6 +1,6 @@
 """The half of an adapter that deals in rows, and in tables that are not ours.
 
-Steps that only ask the catalog are spared Polars, which is imported where rows are moved.
+Polars is imported only where rows are moved, so that steps which ask the catalog start faster.
 """
 
 import re
@@ -46,13 +46,13 @@ class Access(ABC):
     named_types: ClassVar[Mapping[str, DataType]]  # with the sizes that they have if given none
     unknown_type: ClassVar[DataType] = DataType("other")
     foreign_key_switch: ClassVar[str | None] = None  # for a session; takes 1 or 0
-    keeping_numbers: ClassVar[str] = ""  # in an INSERT that fills a self-numbering column
+    keeping_numbers: ClassVar[str] = ""  # the clause that lets an INSERT fill an identity column
     server_database: ClassVar[str | None] = None  # one to connect to when creating another
     opens_any_schema: ClassVar[bool] = False  # whether an address's schema is honoured
     # These begin a transaction that sees one moment, and keep a table from being replaced in it.
     snapshot_statements: ClassVar[tuple[str, ...]] = ()
     holding_query: ClassVar[str] = "SELECT 1 FROM {} LIMIT 1"
-    sessions_read_faster: ClassVar[bool] = False  # than our own connections, by another driver
+    sessions_read_faster: ClassVar[bool] = False  # whether db.session() uses a faster driver
 
     def __init__(self, db: Dialect) -> None:
         self.db = db
@@ -193,7 +193,7 @@ class Access(ABC):
 
 
 def dtype_of(type_: DataType) -> "pl.DataType":
-    """What Polars cannot hold exactly, such as 65 digits or a zero date, stays text."""
+    """Return the Polars type. What it cannot hold exactly, such as a zero date, stays text."""
     import polars as pl
 
     if type_.kind in ("integer", "bits"):

@@ -53,10 +53,10 @@ class Adapter(Dialect):
         "date": "DATE",
         "datetime": "DATETIME",
     }
-    access_class: ClassVar[str]  # it builds on the adapter
+    access_class: ClassVar[str]  # named, not imported, as its module imports the adapter
     capabilities: ClassVar[Capabilities]
     key_nullability: ClassVar[str] = " NOT NULL"  # as REDCap-ETL declares a key, constraint or not
-    staging_class: ClassVar[str] = f"{__package__}.staging:Staging"  # it builds on the adapter
+    staging_class: ClassVar[str] = f"{__package__}.staging:Staging"
     epoch_seconds: ClassVar[str]  # the server's clock, as SQL
     added_row_id: ClassVar[str] = ""  # a numbered key, where one can be added to a filled table
     drop_foreign_key: ClassVar[str] = "DROP CONSTRAINT"
@@ -229,22 +229,22 @@ class Adapter(Dialect):
         self, connection: sa.Connection, names: Collection[str], schema: str = ""
     ) -> list[DependentObject]:
         """Return the objects that depend on these existing tables and views."""
-        rows = self._about(connection, self.dependents_query, names, schema)
+        rows = self._catalog_rows(connection, self.dependents_query, names, schema)
         return [DependentObject(*row) for row in rows]
 
     def columns_and_indexes(
         self, connection: sa.Connection, names: Collection[str], schema: str = ""
     ) -> list[DependentObject]:
         """Return these tables' columns, and their indexes but the primary key, once per column."""
-        rows = self._about(connection, self.columns_and_indexes_query, names, schema)
+        rows = self._catalog_rows(connection, self.columns_and_indexes_query, names, schema)
         return [DependentObject(t, kind, name, t, None, column) for t, kind, name, column in rows]
 
     def trigger_definitions(self, connection: sa.Connection, table: TableName) -> list[str]:
         """Return the SQL of each trigger on a table, as far as the login may see it."""
-        rows = self._about(connection, self.triggers_query, [table.name], table.schema)
+        rows = self._catalog_rows(connection, self.triggers_query, [table.name], table.schema)
         return [sql for _, sql in rows if sql]
 
-    def _about(
+    def _catalog_rows(
         self, connection: sa.Connection, sql: str, names: Collection[str], schema: str = ""
     ) -> list[tuple[Any, ...]]:
         """Ask the catalog, and return the rows whose first value is one of these tables."""

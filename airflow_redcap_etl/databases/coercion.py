@@ -32,7 +32,7 @@ class Coerced(NamedTuple):
 
 
 def coerce(frame: pl.DataFrame, fields: Sequence[Field]) -> Coerced:
-    """The frame's columns pair with the fields by position."""
+    """Convert a frame's columns for these fields, which they match by position."""
     columns, found = [], [_INVALID_VALUES.to_frame()]
     for values, field in zip(frame, fields, strict=True):
         converted, faults = _convert(values, field.type)
@@ -97,7 +97,7 @@ def _lost(before: pl.Series, after: pl.Series) -> pl.Series:
 
 
 def _boolean(values: pl.Series, type_: DataType) -> Converted:
-    """Any number but zero is true, as in MySQL and SQL Server."""
+    """Convert to booleans. Any number but zero is true, as in MySQL and SQL Server."""
     if values.dtype != pl.String:
         return values.cast(pl.Boolean), []
     text = values.str.strip_chars().str.to_lowercase()
@@ -193,7 +193,7 @@ def _binary(values: pl.Series, type_: DataType) -> Converted:
 
 
 def _moment(values: pl.Series, type_: DataType) -> Converted:
-    """A date column takes the day of a datetime. A column without a zone takes an instant's UTC."""
+    """Convert dates and datetimes. A date drops the time; a column without a zone gets UTC."""
     given = text = _as_text(values)
     faults: Faults = []
     if not text.str.contains(rf"^{REAL_DAY}(?: {_CLOCK})?$").all():
@@ -229,8 +229,8 @@ def _time(values: pl.Series, type_: DataType) -> Converted:
     """Convert times. MySQL's are durations, which the others cannot hold beyond a day."""
     text = _as_text(values).str.strip_chars().str.replace(rf"^{_DAY}[ T]", "")
     sign, most = "-?" if type_.low else "", int(type_.high or 23)
-    shape = rf"^{sign}([0-9]{{1,3}}):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]{{1,9}})?)?$"
-    fits = (text.str.extract(shape).cast(pl.Int32) <= most).fill_null(False)
+    pattern = rf"^{sign}([0-9]{{1,3}}):[0-5][0-9](?::[0-5][0-9](?:\.[0-9]{{1,9}})?)?$"
+    fits = (text.str.extract(pattern).cast(pl.Int32) <= most).fill_null(False)
     if most == 24:
         fits &= ~text.str.contains("^0?24.*[1-9]")
     return text, [("is not a time that the column can hold", ~fits & text.is_not_null())]

@@ -9,22 +9,22 @@ import sqlalchemy as sa
 
 
 class ExactText(sa.Unicode):
-    """This text is compared byte for byte. An adapter says how, where that is not its default."""
+    """Text that is compared byte for byte. An adapter says how, if that is not its default."""
 
     def __init__(self, length: int = 255, **kw: Any) -> None:
         super().__init__(length, **kw)
 
 
 class LongText(sa.UnicodeText):
-    """This text may be of any length and in any script."""
+    """Unicode text of any length."""
 
 
 class Bytes(sa.LargeBinary):
-    """These bytes may be of any length."""
+    """Bytes of any length."""
 
 
 class Moment(sa.TypeDecorator[datetime]):
-    """A time is stored as UTC without a zone, so that no session's zone can shift it."""
+    """A time that is stored as UTC without a zone, so that no session's zone can shift it."""
 
     impl = sa.DateTime
     cache_ok = True
@@ -37,7 +37,7 @@ class Moment(sa.TypeDecorator[datetime]):
 
 
 class Json(sa.TypeDecorator[Any]):
-    """A value is stored as JSON text, which users can read."""
+    """A value that is stored as JSON text, which users can read."""
 
     impl = LongText
     cache_ok = True
@@ -50,7 +50,7 @@ class Json(sa.TypeDecorator[Any]):
 
 
 class Packed(sa.TypeDecorator[bytes]):
-    """A value is stored as compressed JSON, as plans run to megabytes, and is read as JSON."""
+    """A value stored as compressed JSON, since plans run to megabytes. It reads as JSON bytes."""
 
     impl = sa.LargeBinary
     cache_ok = True

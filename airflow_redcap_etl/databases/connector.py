@@ -31,12 +31,12 @@ PING_SECONDS = 5
 HANG_UP_SECONDS = 5  # after a statement was cancelled in vain
 # Each branch that works side by side needs connections, so only the idle ones are limited.
 POOL: dict[str, Any] = {"pool_size": 5, "max_overflow": -1, "pool_use_lifo": True}
-FRESH_SECONDS = 1  # for which an idle connection is trusted without a ping
+FRESH_SECONDS = 1  # a connection that has been idle for less is used without a ping
 Renew = Callable[[], bool]  # keeps a named lock alive, and says whether it is still held
 
 
-def before_any_text(quoted_sql: str, marks: str = "'") -> str:
-    """A syntax error quotes the SQL around it. From a string or comment on, that may be a value."""
+def cut_at_first_literal(quoted_sql: str, marks: str = "'") -> str:
+    """Cut the SQL that an error quotes at its first string or comment, which may hold a value."""
     return re.sub(rf"(?s)(?:[{marks}]|--|/\*).*", "...", quoted_sql)
 
 
@@ -59,7 +59,7 @@ class Connector(ABC):
         if address.creates_schema and address.schema:
             self.label += f" (schema {address.schema})"
         self.hooked = hooked
-        self._thread = threading.local()  # with a check for each named lock that it holds
+        self._thread = threading.local()  # its ``locks`` check the named locks that it holds
         # The driver's connections that blocks hold, each with the time of its first cancellation.
         self._in_use: dict[Any, float | None] = {}
         self.engine = self._with_listeners(self._create_engine())
@@ -71,7 +71,7 @@ class Connector(ABC):
         return self.label
 
     def _with_listeners(self, engine: sa.Engine) -> sa.Engine:
-        def sign(context: Any) -> None:
+        def note_database(context: Any) -> None:
             # An error may surface within another database's block, which cannot explain it.
             if context.sqlalchemy_exception:
                 context.sqlalchemy_exception.database = self
@@ -92,7 +92,7 @@ class Connector(ABC):
 
         if self.address.creates_schema:
             sa.event.listen(engine, "connect", name_schema)
-        sa.event.listen(engine, "handle_error", sign)
+        sa.event.listen(engine, "handle_error", note_database)
         sa.event.listen(engine, "commit", before_commit)
         return engine
 
@@ -102,11 +102,11 @@ class Connector(ABC):
             raise sa.exc.DisconnectionError
 
     def _is_alive(self, driver: Any, idle_seconds: float) -> bool:
-        # A server that has ended the session has said so, which spares most blocks a round trip.
+        # If the server has ended the session, the socket is readable. Looking saves a round trip.
         with suppress(Exception):  # not every driver has a socket to show
-            heard = select.poll()
-            heard.register(self._socket_number(driver), select.POLLIN)
-            if idle_seconds < FRESH_SECONDS and not heard.poll(0):
+            poller = select.poll()
+            poller.register(self._socket_number(driver), select.POLLIN)
+            if idle_seconds < FRESH_SECONDS and not poller.poll(0):
                 return True
         try:
             return self.engine.dialect.do_ping(driver)
@@ -138,7 +138,7 @@ class Connector(ABC):
         """Return a value that is equal for any two spellings of one database."""
 
     def create(self) -> None:  # noqa: B027
-        """Make the database itself, where that is ours to do."""
+        """Create the file or schema, if it is one that the first load makes."""
 
     def _create_schema(self, sql: str) -> None:
         try:

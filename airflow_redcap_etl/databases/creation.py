@@ -24,7 +24,7 @@ def database_exists(db: Adapter) -> bool:
 
 @contextmanager
 def creating_database(db: Adapter) -> Iterator[None]:
-    """Make the database for the block to fill. Half a database would pass for a whole one."""
+    """Create the database, and drop it if the block fails, or it would pass for a whole one."""
     if db.access.server_database is None:
         db.create()
     else:

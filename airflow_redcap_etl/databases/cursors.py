@@ -1,4 +1,4 @@
-"""Results of drivers that say little of a column's type, so that its values must."""
+"""Reads results from drivers that report no column types, which are found from the values."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -25,7 +25,7 @@ _AS_THEY_ARE = {
     bytes: DataType("binary"),
     str: DataType("text"),
 }
-# It refuses other values among these, which spares us a look at each. Among floats, it rounds them.
+# Polars refuses a value of another type among these, so we need not check each. Not so for floats.
 _CHECKED_BY_POLARS = (int, str)
 _AS_TEXT = {
     Decimal: DataType("decimal"),
@@ -67,7 +67,7 @@ def _frame(rows: Sequence[Sequence[Any]]) -> pl.DataFrame | None:
 
 
 def _series(values: Sequence[Any]) -> pl.Series:
-    """A column of several types becomes text, or else bytes."""
+    """Return the values as a column. One of mixed types becomes text, or bytes if it has any."""
     first = next((value for value in values if value is not None), None)
     if first is None:
         return pl.repeat(None, len(values), eager=True)

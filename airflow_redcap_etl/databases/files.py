@@ -40,7 +40,7 @@ def _read(path: Path) -> Iterator[list[str]]:
 
 
 def label_of(column: ViewColumn, texts: Sequence[pl.Expr], otherwise: pl.Expr) -> pl.Expr:
-    """``texts`` are the column's labels, as the file writes them."""
+    """Return each code's label. ``texts`` are the column's labels, as the file writes them."""
     shown = otherwise
     for label, text in zip(column.labels or (), texts, strict=True):
         matches = pl.col(column.name).cast(pl.String) == str(label.code)
@@ -89,7 +89,7 @@ class FileStaging(Staging):
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def add_keys(self, connection: sa.Connection) -> None:
-        """Files have none."""
+        """Do nothing, as files have no keys."""
 
     def begin_part(self, part: str) -> None:
         for path in self.folder.glob(f"*.{part}.*part"):

@@ -1,4 +1,4 @@
-"""Quick tests of whole columns of text, for what few columns have."""
+"""Fast checks of a whole column of text, for real dates and for NUL characters."""
 
 import polars as pl
 
@@ -13,5 +13,5 @@ REAL_DAY = rf"(?:{_YEAR}-{_MONTH_AND_DAY}|{_LEAP_YEAR}-02-29)"
 
 
 def holds_nul(values: pl.Series) -> bool:
-    """One search of the joined values is several times faster than a search of each."""
+    """Say whether any value has a NUL. Searching them joined is several times faster."""
     return "\0" in values.str.join("").item()

@@ -148,7 +148,7 @@ class Staging:
         return self.db.read(connection, self._staged(table))
 
     def add(self, connection: sa.Connection, table: TableSchema, frame: "pl.DataFrame") -> None:
-        """Stage a whole small table that is no part of the layout."""
+        """Stage a whole small table that is not part of the layout."""
         self.db.drop_tables(connection, [self.name(table.local_name)])
         self.db.create_table(connection, self._staged(table))
         self.write(connection, [(table, frame)], "all")
@@ -201,6 +201,7 @@ class Staging:
         """Drop all the owner's unpublished staging, where that can be done without any write."""
 
     def is_spent(self, name: str, oldest: int) -> bool:
+        """Say whether a name is the staging of one of the loads from ``oldest`` to this one."""
         return oldest <= self._load_of(name) <= self.number
 
     def loads(self, connection: sa.Connection) -> set[int]:

@@ -43,7 +43,7 @@ class TypedReader:
             elif kind != type_.kind and type_.kind in unsure_kinds:
                 doubtful.append(field)
         if doubtful:
-            self._fit_to_values(doubtful)
+            self._infer_types(doubtful)
 
     def read(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
         for frame in self._table.read(names):
@@ -62,7 +62,7 @@ class TypedReader:
             )
         return converted
 
-    def _fit_to_values(self, fields: Sequence[Field]) -> None:
+    def _infer_types(self, fields: Sequence[Field]) -> None:
         """Give each column the first type that holds all its values. Text always does."""
         numbers: list[pl.DataType] = [pl.Int64(), pl.Float64()]
         candidates = {
@@ -86,13 +86,13 @@ class TypedReader:
                 else:
                     candidates[name] = [each for each in candidates[name] if _holds(each, values)]
         for field in fields:
-            name, fitting = field.name, candidates[field.name]
-            if fitting and name in places:
+            name, suitable = field.name, candidates[field.name]
+            if suitable and name in places:
                 scale = max(places[name], field.type.scale or 0)
                 size = max(wholes[name] + scale, field.type.size or MAX_DIGITS)
-                fitting = [pl.Decimal(size, scale)] if size <= MAX_DIGITS else []
+                suitable = [pl.Decimal(size, scale)] if size <= MAX_DIGITS else []
             if self.dtypes[name] != pl.Binary:
-                self.dtypes[name] = fitting[0] if fitting else pl.String()
+                self.dtypes[name] = suitable[0] if suitable else pl.String()
 
 
 def _dtype(type_: DataType) -> pl.DataType:

@@ -27,7 +27,7 @@ def database(run: Run, address: Address) -> Adapter:
 
 
 def store_at(job: Job, run: Run, address: Address) -> StateStore:
-    """Return the job's state in a database, which is one of its homes if it is another spelling."""
+    """Return the job's state in a database. Another spelling of a home gives that home's."""
     if address not in job.homes:
         return _own_store(job, run, address)
     return _homes_by_address(job, run)[address]
@@ -72,7 +72,7 @@ def _home_database(job: Job, run: Run, address: Address) -> Adapter:
 
 
 def _are_one(first: Adapter, second: Adapter) -> bool:
-    """Only the server knows whether two spellings are one database."""
+    """Say whether two addresses lead to one database, which only the server knows."""
     if first is second or type(first) is not type(second):
         return first is second
     return first.identity() == second.identity()

@@ -24,9 +24,9 @@ _NO_STEP = StepKey("")
 
 
 class RunContext(Generic[J]):
-    """``RunContext(job, run)`` changes nothing, and so serves dry runs and checks.
+    """A run's window, options, log and databases.
 
-    The engine gives a step of a real run one that has the run's leases and record.
+    Without leases it can change nothing, so ``RunContext(job, run)`` serves dry runs and checks.
     """
 
     def __init__(

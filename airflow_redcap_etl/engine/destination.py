@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 class Destination:
-    """Without leases, as in a dry run or a check, it can be read but never written."""
+    """A database with the process's state. Without leases, as in a dry run, it is read-only."""
 
     def __init__(
         self, store: StateStore, run: Run, leases: RunLeases | None, step: StepKey

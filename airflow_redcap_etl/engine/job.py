@@ -10,7 +10,7 @@ from airflow_redcap_etl.core.settings import Settings
 
 
 class NamedLock(NamedTuple):
-    """Runs of different processes take turns if they ask for the same name in the same place."""
+    """A lock that runs of different processes take turns at, by its name and database."""
 
     name: str  # it has a space, which no process's id has
     place: Address
@@ -18,7 +18,7 @@ class NamedLock(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Job(ABC):
-    """A format subclasses this, and adds what its steps need to know. It is made offline."""
+    """One config, read offline. A format subclasses this, and adds what its steps need."""
 
     id: str  # under which its runs are recorded
     settings: Settings = field(default_factory=Settings)

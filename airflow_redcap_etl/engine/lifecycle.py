@@ -50,7 +50,7 @@ def start(
         check(context)
         return window_of(context).as_result() | work(context)
     leases = RunLeases.of(job, run)
-    # Where the state tables exist, they are the place to hear of a broken file.
+    # Bad input must not create state tables. Where they exist, its error is recorded in them.
     if is_new := not all(home.is_installed() for home in leases.homes):
         check(RunContext(job, run))
     try:
@@ -107,7 +107,7 @@ def run_step(
 
 
 def forget_step(job: Job, run: Run, step_id: str) -> None:
-    """Have a step done again, as a config's own wish to retry a whole group demands."""
+    """Mark a step as not done, because its config has the whole group retried."""
     if not run.options.dry_run:
         leases = RunLeases.of(job, run)
         leases.take(may_begin=False)

@@ -60,7 +60,7 @@ def open_dataset(
     find_tables: Callable[[], Sequence[LoadedTable]],
     only: Sequence[str],
 ) -> Iterator[Dataset]:
-    """Only a run changes the tables, so they agree if none was under way while they were opened."""
+    """Open the tables while no run is under way, so that they agree with each other."""
     runs = [_latest_run(home, run) for home in homes]
     if not any(runs) or not (loaded := find_tables()):
         raise _nothing_loaded(process)

@@ -1,4 +1,4 @@
-"""Changes to what a process has loaded that are made between its runs, and are no run."""
+"""Lets a command change a process's tables between its runs, without recording a run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -34,7 +34,7 @@ class JobProcess(Process, Generic[J]):
         return RunContext(self.job, run)
 
     def between_runs(self, run: Run) -> "AbstractContextManager[RunContext[J]]":
-        """Take the process's turn for a change that is no run."""
+        """Take the process's turn for a change that is not recorded as a run."""
         from airflow_redcap_etl.engine.maintenance import between_runs
 
         return between_runs(self.job, run)

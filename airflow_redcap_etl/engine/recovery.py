@@ -48,7 +48,8 @@ def drop_staging(leases: RunLeases, *, keep_own: bool) -> None:
     """Drop earlier runs' staging in the run's homes, and perhaps its own."""
     for home in leases.homes:
         number = leases.held_in(home).lease.number
-        drop_spent(open_staging(home.db, home.process, number, "", Layout()), keep_own=keep_own)
+        staging = open_staging(home.db, home.process, number, "", Layout())
+        drop_spent(staging, keep_own=keep_own)
 
 
 def free_disk(leases: RunLeases) -> None:

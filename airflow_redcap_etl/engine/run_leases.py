@@ -41,7 +41,7 @@ def _next_number(latest: StoredRun | None, stored: StoredLease | None) -> int:
 
 
 class RunLeases:
-    """All steps of a run that share an interpreter share these, and one heartbeat.
+    """A run's leases and their heartbeat, which all its steps in one interpreter share.
 
     The run is recorded in its homes. In any other database that it writes to, it has a lease
     as a fence but waits for nobody, since its homes say whose turn it is.
@@ -95,7 +95,7 @@ class RunLeases:
                 raise
 
     def take_unrecorded(self) -> None:
-        """Take the turn for work that is no run. No earlier run can go on where it stopped."""
+        """Take the turn without recording a run. No earlier run can then go on where it stopped."""
         with self._changing:
             for home in (home for home in self.homes if home not in self._held):
                 home.install()
@@ -246,8 +246,8 @@ class RunLeases:
     ) -> StoredRun:
         """Record a new run. ``earlier`` is its own record, if it is starting over."""
         runs, job = home.runs(connection), self.job
-        asked = earlier.options if earlier else Selection.of(self._run.options)
-        is_partial = asked.applied_to(self._run.options).is_partial
+        selection = earlier.options if earlier else Selection.of(self._run.options)
+        is_partial = selection.applied_to(self._run.options).is_partial
         standing = [run.series for run in runs.unfinished()] if job.steps_are_independent else []
         if earlier and earlier.series in standing:
             series = earlier.series
@@ -263,7 +263,7 @@ class RunLeases:
             triggered_by=self._run.trigger,
             outcome="running",
             scope="partial" if is_partial else "complete",
-            options=asked,
+            options=selection,
             series=series,
             started_at=utc_now(),
             version=__version__,
@@ -299,9 +299,10 @@ class RunLeases:
         self._renew_all(workers=0)
 
     def _leave(self) -> None:
-        """A task ends. Its run keeps the turn, unless it was cleared after the run had ended.
+        """Record that a task has ended. Its run keeps the turn until its last task.
 
-        A run that has only this interpreter ends with it, even if its last step failed.
+        The turn is given up at once if the task was cleared after its run had ended, or if the
+        run is outside Airflow, where it ends with this interpreter even if its last step failed.
         """
         is_over = self._run.is_outside_airflow
         has_ended = self.is_held and self.record.outcome == "success"

@@ -21,7 +21,7 @@ POSITION, DIGESTS = 0, 1
 
 class Position(msgspec.Struct, frozen=True):
     attempt: str  # only the latest attempt may move it
-    done: int = 0  # how many of the script's statements lie behind
+    done: int = 0  # how many of the script's statements have been run
     started: int = 0  # if this is more, nobody knows whether those in between took effect
 
 
@@ -42,11 +42,11 @@ class Unrecorded:
 
 
 class ScriptProgress(Unrecorded):
-    """It is kept in the script's database if the run writes there anyway, or else in its home."""
+    """Progress, stored in the script's database if the run writes there, or in its home."""
 
     def __init__(self, context: RunContext[Any], db: Adapter, name: str) -> None:
         own = _destination_at(context, db)
-        self._destination, self._is_beside = own or context.home, own is not None
+        self._destination, self._is_in_same_database = own or context.home, own is not None
         self._name, self._attempt = context.step.checkpoint(name), secrets.token_hex(8)
 
     def take_over(self, statements: Sequence[Effect]) -> None:
@@ -58,7 +58,7 @@ class ScriptProgress(Unrecorded):
                 digests = checkpoints.get(self._name, list[str], DIGESTS, lock=True)
                 assert stored
                 _require_unchanged(statements, (digests or [])[: stored.done])
-                _require_settled(statements, digests or [], stored)
+                _require_known_outcomes(statements, digests or [], stored)
                 self.done = stored.done
                 write = checkpoints.replace
             else:
@@ -71,7 +71,7 @@ class ScriptProgress(Unrecorded):
             self._move(transaction, done, started)
 
     def save_within(self, session: ScriptSession, done: int) -> bool:
-        if not self._is_beside or (connection := session.for_state_tables()) is None:
+        if not self._is_in_same_database or (connection := session.for_state_tables()) is None:
             return False
         with session.db.translating_errors(), self._destination.fenced(connection) as transaction:
             self._move(transaction, done, 0)
@@ -105,8 +105,10 @@ def _require_unchanged(statements: Sequence[Effect], done: Sequence[str]) -> Non
             )
 
 
-def _require_settled(statements: Sequence[Effect], digests: list[str], stored: Position) -> None:
-    """A statement whose outcome is unknown must have been changed or taken out by the user."""
+def _require_known_outcomes(
+    statements: Sequence[Effect], digests: list[str], stored: Position
+) -> None:
+    """Refuse a statement whose outcome is unknown, until the user changes or removes it."""
     before, now = digests[stored.done :], [s.digest for s in statements[stored.done :]]
     doubtful = digests[stored.done : stored.started]
     for statement in statements[stored.done :]:
@@ -125,7 +127,7 @@ def _require_settled(statements: Sequence[Effect], digests: list[str], stored: P
             )
 
 
-def restoring(statements: Sequence[Effect], done: int) -> tuple[list[Effect], set[int]]:
+def restore_plan(statements: Sequence[Effect], done: int) -> tuple[list[Effect], set[int]]:
     """Return the settings to repeat on a new session, and the places of statements to pass over.
 
     Progress is recorded only after a lasting statement. So a temporary table or a variable from

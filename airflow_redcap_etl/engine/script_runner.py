@@ -7,7 +7,7 @@ from itertools import takewhile
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.databases.effects import Effect
 from airflow_redcap_etl.databases.script_session import ScriptSession, Unit
-from airflow_redcap_etl.engine.script_progress import Unrecorded, restoring
+from airflow_redcap_etl.engine.script_progress import Unrecorded, restore_plan
 
 Locate = Callable[[int], AbstractContextManager[None]]  # adds a line's place to an error
 
@@ -23,7 +23,7 @@ class ScriptRunner:
         if done == len(statements):
             return []
         with self._located(statements[done].line):
-            settings, self._needless = restoring(statements, done)
+            settings, self._needless = restore_plan(statements, done)
         undone = [unit for unit in units if unit.statements[-1].control == "rollback"]
         for setting in settings:
             if not (self._session.undoes_settings and any(setting in u.statements for u in undone)):
@@ -48,7 +48,7 @@ class ScriptRunner:
 
     def _run_in_transaction(self, unit: Unit) -> None:
         session, progress, last = self._session, self._progress, unit.statements[-1]
-        opening = list(takewhile(_shapes_transaction, unit.statements)) if unit.is_block else []
+        opening = list(takewhile(_sets_up_transaction, unit.statements)) if unit.is_block else []
         ends_itself = unit.is_block and last.control in ("commit", "rollback")
         with self._located(unit.statements[0].line):
             session.begin(opening)
@@ -113,5 +113,5 @@ class _NeedsNoTransactionError(Exception):
     """The server refuses to run a statement within a transaction, and has undone it."""
 
 
-def _shapes_transaction(statement: Effect) -> bool:
+def _sets_up_transaction(statement: Effect) -> bool:
     return statement.control == "begin" or statement.matches("SET TRANSACTION ")

@@ -94,7 +94,7 @@ class Snapshot:
         return self._store.rejects(self.connection, self._count_new_rejects)
 
     def _count_new_rejects(self, count: int) -> None:
-        """Only a transaction has a run to count them for."""
+        """Do nothing, as only a transaction has a run to count them for."""
 
     def state(self, process: str = "") -> State:
         """Return this process's stored state, or that of the one named."""
@@ -114,7 +114,7 @@ class Snapshot:
 
 
 class Transaction(Snapshot):
-    """It commits only if the run still has its turn, and the server ends it if we stall."""
+    """A snapshot that can write. It commits only if the run still has its turn."""
 
     def __init__(
         self,

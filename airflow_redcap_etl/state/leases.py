@@ -21,7 +21,7 @@ from airflow_redcap_etl.state.tables import LEASES, matching
 
 LEASE_SECONDS = 50
 RENEWAL_SECONDS = 5
-UNCONFIRMED_SECONDS = 3600  # that a DAG run may rest between tasks, if Airflow cannot be asked
+UNCONFIRMED_SECONDS = 3600  # the longest gap between a run's tasks, if Airflow cannot be asked
 
 
 class Holder(NamedTuple):
@@ -64,7 +64,7 @@ class StoredLease(NamedTuple):
 
 
 def _has_exited(holder: str) -> bool:
-    """Spare the wait for the lease of a command that was killed on this machine."""
+    """Say whether the holder is a command on this machine that has ended."""
     pid, _, host = holder.partition(" ")
     if host != socket.gethostname():
         return False

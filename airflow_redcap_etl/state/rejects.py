@@ -116,7 +116,7 @@ class Rejects:
         self._connection.execute(REJECTS.delete().where(where))
 
     def _digests(self, table: sa.Table, *where: sa.ColumnElement[bool]) -> set[int]:
-        """They are compared here, as a join would follow the collation and has no index to use."""
+        """Return a hash of each reject. A join would follow the collation, and lack an index."""
         is_bad = table.c.reason.is_distinct_from(MISSING_DATA_CODE)
         query = sa.select(*(table.c[name] for name in _IDENTITY)).where(is_bad, *where)
         rows = self._connection.execute(query.execution_options(stream_results=True))

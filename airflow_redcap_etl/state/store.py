@@ -36,9 +36,9 @@ _SAVE_STATE = STATE.update().where(matching(STATE, "process"))
 
 
 class StateStore:
-    """Its methods work within the caller's transaction, so that state commits with the rows.
+    """Reads and writes state within the caller's transaction, so that it commits with the rows.
 
-    They can also read a database that no run has touched, as checks and dry runs must.
+    It can also read a database that no run has touched, as checks and dry runs must.
     """
 
     def __init__(self, db: Adapter, process: str, owner: str = "") -> None:

@@ -112,7 +112,7 @@ def test_mysqls_answer_to_tls_that_it_lacks_is_explained(adapter):
 
 def test_an_unknown_ssl_mode_is_not_taken_for_a_weaker_one(adapter, mariadb):
     db = adapter(url=f"{mariadb.url}?ssl_mode=verify-full")
-    with pytest.raises(EtlError, match="ssl_mode .* is unknown.*VERIFY_IDENTITY"):
+    with pytest.raises(EtlError, match=r"ssl_mode .* is unknown.*VERIFY_IDENTITY"):
         db.connect()
 
 

@@ -133,11 +133,11 @@ class MySqlAccess(Access):
 
     def keys(self, connection: sa.Connection, table: TableName) -> list[KeyColumn]:
         parts = self.db.execute(connection, f"SHOW INDEX FROM {self.db.quote(table)}").all()
-        unfit = {p.Key_name for p in parts if int(p.Non_unique) or p.Column_name is None}
+        ignored = {p.Key_name for p in parts if int(p.Non_unique) or p.Column_name is None}
         unique = [
             KeyColumn("p" if p.Key_name == "PRIMARY" else "u", p.Key_name, p.Column_name)
             for p in parts
-            if p.Key_name not in unfit
+            if p.Key_name not in ignored
         ]
         foreign = connection.execute(sa.text(_FOREIGN_KEYS), table._asdict())
         return unique + [KeyColumn(*row) for row in foreign]

@@ -111,7 +111,7 @@ def _moment(type_: Moment, compiler: Any, **kw: Any) -> str:
 
 @compiles(sa.PrimaryKeyConstraint, "mysql")
 def _primary_key(key: sa.PrimaryKeyConstraint, compiler: Any, **kw: Any) -> str:
-    """Compact rows keep a long name whole, but tell names apart only by their beginnings."""
+    """Spell a primary key. With compact rows, it can hold only the beginning of a long text."""
     sql: str = compiler.visit_primary_key_constraint(key, **kw)
     long = [c for c in key if (getattr(c.type, "length", 0) or 0) > COMPACT_KEY_CHARACTERS]
     db = getattr(compiler.dialect, "etl_adapter", None)  # Airflow's own engine has none
@@ -128,7 +128,7 @@ def _is_mariadb(dialect: sa.Dialect) -> bool:
 
 class Server(NamedTuple):
     max_packet: int
-    folds_names: bool
+    ignores_case: bool
     character_set: str
     is_strict: bool
     page_bytes: int
@@ -168,11 +168,11 @@ class MySql(MySqlConnector, Adapter):
 
     def _ask_server(self, connection: sa.Connection) -> Server:
         sql = "SELECT @@max_allowed_packet, @@lower_case_table_names, @@character_set_database"
-        packet, folds_names, character_set = self.execute(connection, sql).one()
+        packet, ignores_case, character_set = self.execute(connection, sql).one()
         innodb = {name: value.lower() for name, value in self.execute(connection, _INNODB)}
         return Server(
             packet,
-            folds_names,
+            ignores_case,
             character_set,
             is_strict=innodb.get("innodb_strict_mode") == "on",
             page_bytes=int(innodb.get("innodb_page_size", 16_384)),
@@ -265,7 +265,7 @@ class MySql(MySqlConnector, Adapter):
         return [(name, "VIEW" in kind) for name, kind in map(as_text, rows)]
 
     def normalise(self, name: str) -> str:
-        return name.lower() if self.server.folds_names else name
+        return name.lower() if self.server.ignores_case else name
 
     def _comments(self, table: TableSchema) -> dict[str, str]:
         """Return comments that hold no emoji and fit the room left in the table's definition."""

@@ -17,7 +17,7 @@ from airflow_redcap_etl.core.background import interruptibly
 from airflow_redcap_etl.core.errors import EtlError, TransientError
 from airflow_redcap_etl.databases import connector
 from airflow_redcap_etl.databases.adapter import RowTooWideError
-from airflow_redcap_etl.databases.connector import Connector, before_any_text
+from airflow_redcap_etl.databases.connector import Connector, cut_at_first_literal
 from airflow_redcap_etl.databases.mysql import compound
 from airflow_redcap_etl.databases.staging import OWN_PREFIX, short_hash
 
@@ -61,7 +61,7 @@ def _without_values(number: int, message: str) -> str:
     if number in SIGNALS or number not in SERVERS_NUMBERS:
         return "SIGNAL"
     if number == SYNTAX_ERROR and (near := re.search(r"(?s) near '(.*)' at line (\d+)$", message)):
-        sql = before_any_text(near[1], "'\"#")
+        sql = cut_at_first_literal(near[1], "'\"#")
         return f"A syntax error near '{sql}', at line {near[2]}"
     return re.split("['\"`]", message)[0].strip()  # the words before the first quoted thing
 
@@ -81,7 +81,7 @@ class MySqlConnector(Connector):
 
     def _checked(self, connection: Any) -> Any:
         cursor = connection.cursor()
-        # mysqlclient will not say it while a statement is running.
+        # Cancelling needs this id, which mysqlclient will not give while a statement is running.
         _session_ids[connection] = getattr(connection, "connection_id", 0) or connection.thread_id()
         if self.hooked and hasattr(connection, "set_character_set"):  # it must encode as we do
             connection.set_character_set("utf8mb4")
@@ -112,7 +112,7 @@ class MySqlConnector(Connector):
         return "`" + self.address.database.replace("`", "``") + "`"
 
     def _enter_database(self, cursor: Any) -> None:
-        """Until ``create`` is called, a missing database reads as an empty one."""
+        """Select the database. Until ``create`` is called, a missing one reads as empty."""
         try:
             cursor.execute(f"USE {self._quoted_database}")
         except Exception as error:
@@ -223,7 +223,10 @@ class MySqlConnector(Connector):
         return isinstance(driver, pymysql.Connection) and not driver.open
 
     def _suits_mysqlclient(self) -> bool:
-        """It reads five times as fast, but its C libraries disagree on what else TLS modes mean."""
+        """Say whether to read through mysqlclient, which is five times as fast.
+
+        Its C libraries disagree on what some TLS modes mean, so it is not used with those.
+        """
         mode, options = self._tls_mode(), dict(self.address.options)
         has_ca = bool(options.get("ssl_ca") or self.address.tls.ca_file)
         can_verify = mode == "VERIFY_IDENTITY" and has_ca and self.address.host != "localhost"

@@ -162,7 +162,7 @@ def _is_union(sql: str) -> bool:
 
 
 def _in_union(column: _Column) -> _Column:
-    """A union sends a BIT as bytes, even where it flags it like one that comes as digits."""
+    """Correct a union's column: its BITs come as bytes, even if they are flagged as digits."""
     return column._replace(flags=column.flags & ~FLAG.BINARY)
 
 
@@ -196,7 +196,7 @@ def _open_pymysql(driver: Any, sql: str) -> Opened:
 
 
 def _open_connector(driver: Any, sql: str) -> Opened:
-    """It does not give lengths, so its decimals and bits are of the largest size."""
+    """Use MySQL Connector. It gives no lengths, so decimals and bits get the largest size."""
     cursor = driver.cursor(raw=True, buffered=False)
     cursor.execute(sql)
     columns = [

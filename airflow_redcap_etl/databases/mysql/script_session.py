@@ -18,7 +18,7 @@ _CHANGES_ROWS = r"(INSERT|REPLACE|UPDATE|DELETE|LOAD|WITH) "
 _WITHIN_TRANSACTION = rf"{_CHANGES_ROWS}|(SELECT|DO|SET|CREATE|DROP) "
 _AUTOCOMMIT = re.compile(r"SET (?:.* )?(?:@@)?AUTOCOMMIT :?= (\S+)")
 # After these, our own statements might be refused or misread.
-_UNFITS_SESSION = (
+_ALTERS_SESSION = (
     r"(SET|START) (.* )?(@@)?"
     r"(ROLE|NAMES|CHARSET|CHARACTER\w*|READ ONLY|\w+_READ_ONLY|SQL_SELECT_LIMIT|TIMESTAMP) "
 )
@@ -41,7 +41,7 @@ class MySqlScriptSession(ScriptSession):
         super().__init__(db, connection)
         self._lacks_rollback: dict[str, bool] = {}  # for each word that may name a table
         self._commits_by_hand: set[int] = set()  # the statements that run with autocommit off
-        self._is_unfit = self._holds_table_locks = False
+        self._is_altered = self._holds_table_locks = False
         # Shorter than a lease, so that a stalled run wakes to a session that has ended.
         self.execute(f"SET wait_timeout = {connector.STALL_SECONDS}")
 
@@ -68,7 +68,7 @@ class MySqlScriptSession(ScriptSession):
 
     def run(self, statement: Effect) -> None:
         super().run(statement)
-        self._is_unfit |= statement.matches(_UNFITS_SESSION)
+        self._is_altered |= statement.matches(_ALTERS_SESSION)
         if TABLE_LOCKS in statement.defines | statement.drops or statement.control == "begin":
             self._holds_table_locks = TABLE_LOCKS in statement.defines
         if statement.is_lasting and not statement.matches(_CHANGES_ROWS):
@@ -95,7 +95,7 @@ class MySqlScriptSession(ScriptSession):
         return is_undone and not statement.control and not self._commits_first(statement)
 
     def for_state_tables(self) -> sa.Connection | None:
-        if self._is_unfit:
+        if self._is_altered:
             return None
         own = self.connection.dialect.default_schema_name  # as it was before any USE
         return self.connection.execution_options(schema_translate_map={None: own})

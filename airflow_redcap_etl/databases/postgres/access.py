@@ -200,7 +200,7 @@ class PostgresAccess(Access):
     def _result_columns(
         self, connection: sa.Connection, server: psycopg.pq.abc.PGconn, sql: str
     ) -> tuple[list[str], list[str]]:
-        """COPY does not say what it sends, so the query is first prepared without being run."""
+        """Return a query's column names and types by preparing it, as COPY does not give them."""
         prepared = interruptibly(partial(server.prepare, b"", sql.encode()))  # it waits for locks
         if prepared.status != psycopg.pq.ExecStatus.COMMAND_OK:
             raise psycopg.errors.error_from_result(prepared)

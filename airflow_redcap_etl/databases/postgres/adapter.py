@@ -167,10 +167,11 @@ class Postgres(PostgresConnector, Adapter):
         return super()._standard_type(name, None if name == "datetime" else size)
 
     def _relations(self, connection: sa.Connection, schema: str) -> list[tuple[Any, ...]]:
-        return self._about(connection, _RELATIONS, (), schema)
+        return self._catalog_rows(connection, _RELATIONS, (), schema)
 
     def has_table(self, connection: sa.Connection, name: str) -> bool:
-        return bool(self._about(connection, _HAS_TABLE, [name]))  # reflection is slow to compile
+        # SQLAlchemy's reflection is slow to compile.
+        return bool(self._catalog_rows(connection, _HAS_TABLE, [name]))
 
     def _comment(self, connection: sa.Connection, table: str, texts: dict[str, str]) -> None:
         on = f"COMMENT ON COLUMN {self.quote(table)}"
@@ -187,7 +188,7 @@ class Postgres(PostgresConnector, Adapter):
         self, connection: sa.Connection, names: Collection[str], schema: str = ""
     ) -> Iterator[None]:
         def ask(sql: str) -> set[tuple[Any, ...]]:
-            return set(self._about(connection, sql, names, schema))
+            return set(self._catalog_rows(connection, sql, names, schema))
 
         def on(name: str, column: str, privilege: str) -> str:
             what = f"{privilege} ({self.quote(column)})" if column else privilege
@@ -211,7 +212,7 @@ class Postgres(PostgresConnector, Adapter):
                 option = " WITH GRANT OPTION" if grantable else ""
                 self.execute(connection, f"GRANT {on(name, column, privilege)} TO {role}{option}")
 
-    def _about(
+    def _catalog_rows(
         self, connection: sa.Connection, sql: str, names: Collection[str], schema: str = ""
     ) -> list[tuple[Any, ...]]:
         rows = connection.execute(sa.text(sql), {"names": list(names), "schema": schema})
@@ -228,4 +229,4 @@ class Postgres(PostgresConnector, Adapter):
             UNION ALL
             SELECT 'ownership of ' || quote_literal(t.relname) FROM pg_class t
              WHERE {_NAMED} AND NOT pg_has_role(t.relowner, 'USAGE')"""
-        return [right for (right,) in self._about(connection, sql, names)]
+        return [right for (right,) in self._catalog_rows(connection, sql, names)]

@@ -14,7 +14,7 @@ from psycopg.sql import Identifier
 from airflow_redcap_etl.core.errors import EtlError, TransientError
 from airflow_redcap_etl.databases import connector
 from airflow_redcap_etl.databases.adapter import RowTooWideError
-from airflow_redcap_etl.databases.connector import Connector, before_any_text
+from airflow_redcap_etl.databases.connector import Connector, cut_at_first_literal
 from airflow_redcap_etl.databases.postgres import settings
 from airflow_redcap_etl.databases.staging import OWN_PREFIX, short_hash
 
@@ -103,7 +103,7 @@ class PostgresConnector(Connector):
         is_users_own = error.diag.source_function == "exec_stmt_raise"  # under any code it likes
         if state.startswith(CLASSES_WITHOUT_VALUES) and not is_users_own:
             message = error.diag.message_primary or ""
-            message = before_any_text(message, "'$") if state == SYNTAX_ERROR else message
+            message = cut_at_first_literal(message, "'$") if state == SYNTAX_ERROR else message
             text = f"{self}: {message} (SQLSTATE {state})."
         else:
             text = f"{self}: {type(error).__name__} (SQLSTATE {state}); the server's log has more."

@@ -54,7 +54,7 @@ def decoded(
 
 
 def _chunks(lines: Iterable[Any], width: int) -> Iterator[bytearray]:
-    """Each has a header, or Polars would take a value's first bytes for a BOM or for gzip."""
+    """Yield CSV texts. Without a header, Polars could take a first value for a BOM or gzip."""
     header = ",".join(map(str, range(width))).encode() + b"\n"
     text = bytearray(header)
     for line in lines:  # the server sends whole rows

@@ -67,7 +67,7 @@ class PostgresScriptSession(ScriptSession):
         return units
 
     def _require_usual_session(self, statement: Effect, has_settings: bool) -> None:
-        """Outside a transaction, a pooled statement gets the server session as it happens to be."""
+        """Refuse a statement that needs settings, which a pooler keeps only in a transaction."""
         if has_settings or not settings.is_usual(self.db, self.connection):
             raise StatementError(
                 statement,

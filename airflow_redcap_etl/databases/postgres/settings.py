@@ -110,7 +110,7 @@ def _open_transaction(connection: psycopg.Connection[Any]) -> None:
 
 
 class _PooledCursor(psycopg.Cursor[Any]):
-    """Every statement passes through a cursor, also those that SQLAlchemy never sees."""
+    """Begins each transaction with our settings, even one that SQLAlchemy never sees."""
 
     def execute(self, *args: Any, **kwargs: Any) -> Any:
         _open_transaction(self.connection)

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 class _Cursor(sqlite3.Cursor):
     def execute(self, sql: str, parameters: Any = (), /) -> Self:
-        return _waiting(self.connection, partial(super().execute, sql, parameters))
+        return _retry_on_lock(self.connection, partial(super().execute, sql, parameters))
 
 
 class _Connection(sqlite3.Connection):
@@ -40,10 +40,10 @@ class _Connection(sqlite3.Connection):
         return self.cursor().execute(sql, parameters)
 
     def commit(self) -> None:
-        _waiting(self, super().commit)
+        _retry_on_lock(self, super().commit)
 
 
-def _waiting(connection: Any, work: Callable[[], T]) -> T:
+def _retry_on_lock(connection: Any, work: Callable[[], T]) -> T:
     """Try again while another connection has the file locked."""
     connection.is_cancelled, first = False, time.monotonic()
     began = first
@@ -84,7 +84,7 @@ class SqliteConnector(Connector):
             self.file.touch(0o600)
 
     def connect(self) -> Any:
-        """Until ``create`` is called, a missing file reads as an empty database."""
+        """Open the file. Until ``create`` is called, a missing one reads as an empty database."""
         inode = _inode(self.file)
         connection = sqlite3.connect(
             ":memory:" if inode is None else self.file,
@@ -135,7 +135,7 @@ class SqliteConnector(Connector):
         self.execute(connection, "BEGIN IMMEDIATE")
 
     def _lock(self, connection: sa.Connection) -> None:
-        """Every transaction here is exclusive."""
+        """Do nothing, as every transaction here is exclusive."""
 
     @contextmanager
     def session(self) -> Iterator[sa.Connection]:
@@ -145,7 +145,7 @@ class SqliteConnector(Connector):
 
     @contextmanager
     def _lock_attempt(self, name: str) -> Iterator[Renew | None]:
-        """Lock a file, whose time of change says until when. Nothing else shows a stall."""
+        """Lock a file whose modification time is the lock's expiry, so that a stall shows."""
 
         def renew() -> bool:
             os.utime(file.fileno(), (until := time.time() + connector.STALL_SECONDS, until))

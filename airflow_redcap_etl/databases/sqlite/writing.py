@@ -38,7 +38,7 @@ def prepare_insert(db: Dialect, table: str | TableName, frame: pl.DataFrame) -> 
 
 
 def _without_none(values: pl.Series) -> tuple[str, pl.Series]:
-    """The driver is slow to bind None, so a value that the column lacks stands in for it."""
+    """Return a placeholder and values in which an unused one stands for the slow-to-bind None."""
     if values.dtype in (pl.Boolean, pl.Int32):  # it is as slow to bind a bool
         values = values.cast(pl.Int64)
     spare, literal = _SPARE_VALUES.get(values.dtype, (None, ""))

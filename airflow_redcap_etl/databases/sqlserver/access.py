@@ -242,7 +242,7 @@ class SqlServerAccess(Access):
         column: str,
         value: str,
     ) -> None:
-        """The partition's number is asked of its function: it need not equal the value."""
+        """Switch in the partition, whose number comes from the table's partition function."""
         db, live = self.db, self.db.quote(table)
         function = connection.scalar(sa.text(_PARTITION_FUNCTION), {"table": live})
         if function:

@@ -127,7 +127,7 @@ class SqlServer(SqlServerConnector, Adapter):
     epoch_seconds = "CAST(DATEDIFF_BIG(MILLISECOND, '19700101', SYSUTCDATETIME()) / 1e3 AS FLOAT)"
 
     def _product(self, connection: sa.Connection) -> str | None:
-        """Azure's editions are always current, and always call themselves version 12."""
+        """Return None for Azure's editions, which are current but call themselves version 12."""
         sql = "SELECT CAST(SERVERPROPERTY('EngineEdition') AS INT)"
         is_twelve = (connection.dialect.server_version_info or ())[:1] == (12,)
         is_azure = is_twelve and self.execute(connection, sql).scalar_one() >= FIRST_AZURE_EDITION
@@ -223,7 +223,7 @@ class SqlServer(SqlServerConnector, Adapter):
     def _keeping_grants(
         self, connection: sa.Connection, names: Collection[str], schema: str
     ) -> Iterator[None]:
-        grants = self._about(connection, _GRANTS, names, schema)
+        grants = self._catalog_rows(connection, _GRANTS, names, schema)
         yield
         for name, column, permission, state, user in grants:
             table = self.quote(TableName(name, schema))

@@ -42,7 +42,7 @@ def number_and_text(error: BaseException | None) -> tuple[int, str]:
 
 
 def _lock_rows(_: sa.Connection, statement: Any, *rest: Any) -> tuple[Any, ...]:
-    """T-SQL has no FOR UPDATE, and SQLAlchemy leaves it out without a word."""
+    """Turn FOR UPDATE into a lock hint. T-SQL lacks it, and SQLAlchemy silently drops it."""
     if isinstance(statement, sa.Select) and statement._for_update_arg is not None:
         for table in statement.get_final_froms():
             statement = statement.with_hint(table, "WITH (UPDLOCK, ROWLOCK)")

@@ -44,7 +44,7 @@ def log_in(address: Address, hooked: HookedDatabase | None) -> Any:
 
 
 def _refuse_old_driver() -> None:
-    """Airflow's own provider may have installed one, without our extra."""
+    """Refuse an old pymssql, which Airflow's own provider may have installed."""
     version = vars(pymssql)["__version__"]  # its type stubs leave it out
     if tuple(map(int, re.findall(r"\d+", version))) < OLDEST_DRIVER:
         raise EtlError(
@@ -56,7 +56,7 @@ def _refuse_old_driver() -> None:
 
 @contextmanager
 def _trusting(ca_file: str | None, server: str) -> Iterator[None]:
-    """FreeTDS checks a certificate only if its configuration file names an authority."""
+    """Name the authority in a configuration file, or FreeTDS would check no certificate."""
     if not ca_file:
         yield
         return

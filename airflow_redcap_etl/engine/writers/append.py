@@ -14,7 +14,7 @@ from airflow_redcap_etl.engine.transaction import Transaction
 
 
 class AppendWriter:
-    """Each frame's columns go to ``fields``, in order."""
+    """Appends frames to a table. Each frame's columns go to ``fields``, in order."""
 
     def __init__(
         self,

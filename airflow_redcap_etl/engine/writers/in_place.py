@@ -26,7 +26,7 @@ class _ColumnChanges(NamedTuple):
 
 
 class InPlace:
-    """``keyed`` names the tables whose rows are updated by key, so that references stay valid."""
+    """Refills live tables. The ``keyed`` ones are updated by key, so references stay valid."""
 
     def __init__(self, live: LiveTables, staging: Staging, keyed: Collection[str] = ()) -> None:
         self._live, self._staging, self._keyed = live, staging, keyed

@@ -66,7 +66,7 @@ class LiveTables:
         return sorted(n for n in names if self._kinds.get(self.db.normalise(n)) in ("view", "file"))
 
     @cached_property
-    def _found(self) -> list[DependentObject]:
+    def _all_dependents(self) -> list[DependentObject]:
         return self.db.dependent_objects(self.connection, self.present, self.layout.schema)
 
     def _is_on_ours(self, each: DependentObject) -> bool:
@@ -75,20 +75,20 @@ class LiveTables:
 
     def stale_links(self) -> list[DependentObject]:
         """Return our own foreign keys from tables that are no longer loaded."""
-        ours = (each for each in self._found if each.name.startswith(OWN_PREFIX))
+        ours = (each for each in self._all_dependents if each.name.startswith(OWN_PREFIX))
         return list({(k.holder, k.name): k for k in ours if not self._is_on_ours(k)}.values())
 
     @cached_property
     def dependent_objects(self) -> list[DependentObject]:
         """Return the users' objects that would be lost or broken if the tables were swapped."""
-        users = [each for each in self._found if not each.name.startswith(OWN_PREFIX)]
+        users = [each for each in self._all_dependents if not each.name.startswith(OWN_PREFIX)]
         on_ours = [each for each in users if self._is_on_ours(each)]
         elsewhere = [
             each
             for each in users
             if each not in on_ours and not (each.kind == "view" and each.name in self.old_views)
         ]
-        return elsewhere + (self._not_made_again(on_ours) if on_ours else []) + self._users_own
+        return elsewhere + (self._not_made_again(on_ours) if on_ours else []) + self._added_by_hand
 
     @cached_property
     def additions(self) -> list[DependentObject]:
@@ -115,7 +115,7 @@ class LiveTables:
         return created_objects.not_added_by(db, target.later_sql, found)
 
     @cached_property
-    def _users_own(self) -> list[DependentObject]:
+    def _added_by_hand(self) -> list[DependentObject]:
         """Return the additions that are known to have been made by hand, since our last load."""
         if not (self.target.loaded_columns and self.additions):
             return []
@@ -138,7 +138,7 @@ class LiveTables:
     def refuse_losing_values(self, but: Collection[str] = ()) -> None:
         """Refuse to replace the tables' rows, but for those named, if users' columns have data."""
         spared = set(map(self.db.normalise, but))
-        for each in self._users_own:
+        for each in self._added_by_hand:
             is_at_risk = each.kind == "column" and self.db.normalise(each.table) not in spared
             if is_at_risk and self._has_entered_values(each):
                 raise EtlError(
@@ -163,12 +163,8 @@ class LiveTables:
 
     def _is_filled_again(self, table: TableName, field: Field) -> bool:
         """Say whether a formula, later SQL or a trigger seems to give a column its values."""
-        name = re.escape(field.name)
-        if (
-            field.is_computed
-            or field.is_auto
-            or _VARIES.search(_STRING.sub("", field.default or ""))
-        ):
+        name, default = re.escape(field.name), _STRING.sub("", field.default or "")
+        if field.is_computed or field.is_auto or _VARIES.search(default):
             return True
         if any(re.search(rf"(?i)(\bset|,)\W*{name}\W*=", sql) for sql in self.target.later_sql):
             return True

@@ -27,9 +27,10 @@ SharedRows = Callable[[LiveTables], Frames]  # gives each shared table with all 
 
 
 class StagedWriter(ABC):
-    """Writers of one run with the same ``name`` are one writer, so its steps can be spread out.
+    """Creates staging tables, writes rows to them and publishes them. ``load`` does all three.
 
-    ``load`` does all the steps at once.
+    Writers of one run that have the same ``name`` share their staging, so that tasks can take over
+    from each other.
     """
 
     def __init__(self, destination: Destination, target: Target, name: str = "load") -> None:

@@ -52,7 +52,7 @@ def as_migrated(table: sa.Table) -> sa.FromClause:
 
 
 def _completed(position: sa.ColumnElement[str]) -> sa.ColumnElement[str]:
-    """A Kafka position was a bare offset if no message had been read. It now says so."""
+    """Add "-1 -1" to a Kafka position that is a bare offset, as no message had been read."""
     return sa.case((position.like("% %"), position), else_=position + " -1 -1")
 
 
@@ -102,7 +102,7 @@ def _add_primary_key(db: Adapter, connection: sa.Connection, table: sa.Table) ->
 
 
 def _give_cutoffs(connection: sa.Connection) -> None:
-    """PETL processes kept no cutoff. Now every complete run leaves one, for those that follow."""
+    """Give PETL processes, which had no cutoff in format 1, that of their last complete run."""
     last = sa.select(sa.func.max(RUNS.c.new_cutoff)).where(
         RUNS.c.process == STATE.c.process, RUNS.c.outcome == "success", RUNS.c.scope == "complete"
     )
@@ -118,7 +118,7 @@ def _complete_offsets(connection: sa.Connection) -> None:
 
 
 def _replicate_observations(db: Adapter, connection: sa.Connection) -> None:
-    """The observation table has no key. One that we made has our index."""
+    """Let the keyless observation table be replicated, if our index shows that we made it."""
     if (inspector := sa.inspect(connection)).has_table("observation"):
         names = [index["name"] for index in inspector.get_indexes("observation")]
         if "_etl_observation_time" in names:
