@@ -4,10 +4,13 @@ import pytest
 
 from tests.radar.studies import (
     BATTERY,
+    NOON,
+    RESPONSES,
     battery,
     export,
     kafka_cluster,
     message,
+    response,
     stored,
     write_process,
 )
@@ -46,3 +49,20 @@ def test_messages_that_kafka_deleted_unread_are_recorded_once(sqlite, tmp_path):
     (reject,) = sqlite.table("_etl_rejects")
     assert (reject["record_id"], reject["value"][:13]) == ("partition 0:1", "offsets 1 to ")
     assert reject["reason"] == "deleted by Kafka before it was read"
+
+
+@pytest.mark.parametrize("reader", ["a backfill", "a new query"])
+def test_a_reject_outlasts_a_run_that_maps_only_some_of_its_rows(sqlite, tmp_path, reader):
+    config, period = write_process(tmp_path, sqlite), {}
+    export(tmp_path, RESPONSES, response(1), response(2, time=NOON * 1000), b"no JSON")
+    load(config)
+    before = sqlite.table("_etl_rejects")
+    assert [row["field_name"] for row in before] == ["message", "OBSERVATION_TIME"]
+    if reader == "a backfill":
+        period = {"start": "2026-03-02", "end": "2026-03-03"}
+    else:
+        (config / "more.sql").write_text(
+            "INSERT INTO observations SELECT FROM_UNIXTIME(0) AS OBSERVATION_TIME FROM responses;"
+        )
+    load(config, **period)
+    assert sqlite.table("_etl_rejects") == before

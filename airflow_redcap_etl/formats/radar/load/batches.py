@@ -23,13 +23,14 @@ from airflow_redcap_etl.formats.radar.sources.base import Part
 
 def load(context: RunContext[RadarJob]) -> Result:
     home, parts = context.home, parts_to_load(context)
-    fields = declared_fields(context.job.script_in(context.run).output)
+    script = context.job.script_in(context.run)
+    fields = declared_fields(script.output)
     with home.reading() as snapshot:
         found = find_observations(home.db, snapshot.connection, fields)
     if not (found or context.is_dry):
         raise EtlError(f"The table '{OBSERVATION}' was dropped during the run.", "Start a new run.")
     table = found or TableSchema(TableName(OBSERVATION), tuple(fields))
-    rejected = RejectedMessages()
+    rejected = RejectedMessages(script, context.options.is_backfill)
     messages = rows = present = rejects = 0
     for chunk, additions in _prepared(context, table, parts):
         if context.is_dry:

@@ -7,6 +7,7 @@ import polars as pl
 
 from airflow_redcap_etl.databases.staging import short_hash
 from airflow_redcap_etl.engine.transaction import Transaction
+from airflow_redcap_etl.formats.radar.ksql.script import Script
 from airflow_redcap_etl.formats.radar.sources.base import Piece
 
 MAX_PLACE_CHARACTERS = 230  # with its number, a position fits record_id
@@ -21,9 +22,14 @@ def _place(piece: Piece) -> str:
 
 
 class RejectedMessages:
-    """Reading a message again replaces what was noted of it, so mended files drop out."""
+    """Reading a message again replaces its rejects, so those of a mended file disappear.
 
-    def __init__(self) -> None:
+    A backfill maps only some of a message's rows, and so does a query that is catching up alone.
+    They cannot tell whether an earlier reject still holds, so they leave it on record.
+    """
+
+    def __init__(self, script: Script, is_backfill: bool) -> None:
+        self._routes, self._is_backfill = script.topics, is_backfill
         self._numbers: dict[str, dict[str, set[int]]] = {}  # by topic, and then by place
 
     def store(self, transaction: Transaction, pieces: Sequence[Piece]) -> None:
@@ -31,14 +37,14 @@ class RejectedMessages:
         for piece in pieces:
             topic, place = piece.part.topic, _place(piece)
             noted = self._noted(transaction, topic)[place]
-            stale = [f"{place}:{number}" for number in noted if number in piece.covers]
-            if stale:
-                transaction.rejects.remove(stale, table=topic)
-            noted.update(reject.number for reject in piece.rejects)
-            rows += [
-                (topic, f"{place}:{reject.number}", reject.field, reject.value, reject.reason)
-                for reject in piece.rejects
-            ]
+            is_whole = not self._is_backfill and len(piece.part.routes) == len(self._routes[topic])
+            if noted and is_whole:
+                stale = {number for number in noted if number in piece.covers}
+                transaction.rejects.remove([f"{place}:{number}" for number in stale], table=topic)
+                noted -= stale
+            new = [reject for reject in piece.rejects if is_whole or reject.number not in noted]
+            noted.update(reject.number for reject in new)
+            rows += [(topic, f"{place}:{r.number}", r.field, r.value, r.reason) for r in new]
         if rows:
             transaction.rejects.add(pl.DataFrame(rows, _COLUMNS, orient="row"))
 
