@@ -153,3 +153,28 @@ def test_the_source_of_dynamic_items_has_a_src_confs_data_sources(source, sqlite
     wrong = {"name": "n", "value": "@uuid", "dataType": "int"}
     rows["extraObjectDataSource"] = {"name": "o", "objectFields": wrong}
     assert "not a number" in str(problems(write(tmp_path, source, sqlite, person)))
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("validators", {"name": "v", "value": {"value": "@id"}, "rule": {"type": "IS_NULL"}}),
+        ("expansionQueryDataSource", {"name": "e", "query": "SELECT id AS n FROM person"}),
+        ("expansionTableDataSource", {"tableName": "person"}),
+        ("trackProcessingState", True),
+    ],
+)
+def test_the_source_of_dynamic_items_refuses_keys_for_rows(source, sqlite, tmp_path, key, value):
+    person = item("person") | {"etlItemSrcConf": {"tableName": "visit", key: value}}
+    found = problems(write(tmp_path, source, create(sqlite, *PEOPLE), person))
+    assert f"etlItemConfiguration[0].etlItemSrcConf.{key}" in found
+
+
+def test_the_limit_on_dynamic_items_drops_none_in_silence(source, sqlite, tmp_path):
+    create(source, "wanted (id AUTO)", wanted=[(n,) for n in range(1, 1003)])
+    query = {"name": "q", "query": "SELECT 1 AS one WHERE @id = 1002", "required": True}
+    rows = {"tableName": "wanted", "extraQueryDataSource": query}
+    config = write(
+        tmp_path, source, create(sqlite, *PEOPLE), item("person") | {"etlItemSrcConf": rows}
+    )
+    assert "over 1000 rows" in str(problems(config))

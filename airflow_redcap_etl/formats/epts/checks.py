@@ -34,6 +34,12 @@ _REQUIRED: dict[type[model.Node], str] = {
     model.ObjectSource: "name object_fields",
 }
 _CLASS_KEYS = ("fields_values_generator", "processor_full_class_name", "finalizer_full_class_name")
+_FOR_LOADED_ROWS = (
+    "validators",
+    "track_processing_state",
+    "expansion_query_data_source",
+    "expansion_table_data_source",
+)
 _MAY_BE_CALLS = ("transformer", "value", "src_field", "src_value")
 # Roughly; the exact rules depend on the database, and are applied once it is known.
 _NOT_CODE = re.compile(r"'(?:[^'\\]|\\.)*'|\"[^\"]*\"|`[^`]*`|(?:--|#)[^\n]*|/\*.*?\*/|@@\w+", re.S)
@@ -133,7 +139,11 @@ def _item_problems(job: EptsJob, item: model.Item) -> Iterator[Problem]:
     elif source.join_fields or source.join_extra_condition:
         cause = "Only a child item's srcConf is joined to something."
         yield source.problem("joinFields", cause, "Use extraConditionForExtract.")
-    elif not item.etl_item_src_conf and not job.is_dynamic:
+    elif listing := item.etl_item_src_conf:
+        cause, fix = "An etlItemSrcConf only lists items, and loads no rows.", "Move it to srcConf."
+        given = (name for name in _FOR_LOADED_ROWS if getattr(listing, name))
+        yield from (listing.problem(key_of(name), cause, fix) for name in given)
+    elif not job.is_dynamic:
         yield from _unresolved(job, item)
 
 

@@ -33,12 +33,9 @@ def dynamic_rows(scope: Scope, conf: model.Selection, key: str | None = None) ->
     """Return all rows in key order, or the one with this key even if no longer selected."""
     extraction = Extraction(scope, conf)
     as_rows = extraction.sources.as_rows()
-    if key is None:
-        frame = extraction.read(limit=f" LIMIT {MAX_DYNAMIC_ROWS + 1}")
-    else:
-        frame = extraction.read_by_id(pl.Series([key]))
-    if frame.height > MAX_DYNAMIC_ROWS:
+    if key is None and extraction.count() > MAX_DYNAMIC_ROWS:
         raise conf.error("", f"This gives over {MAX_DYNAMIC_ROWS} rows.", "Narrow its condition.")
+    frame = extraction.read() if key is None else extraction.read_by_id(pl.Series([key]))
     for id, reason in frame.select(ID, REASON).drop_nulls().head(1).iter_rows():
         raise conf.error("", f"For the row with the key {id}, {reason}.", "Correct or exclude it.")
     rows: DynamicRows = {}
