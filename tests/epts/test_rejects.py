@@ -76,3 +76,42 @@ def test_a_chain_holds_from_a_row_that_the_destination_has(new_database, sqlite,
     source = create(new_database("sqlite"), NODE, node=[(n, f"n{n}", n - 1) for n in range(1, 7)])
     run(write(tmp_path, source, create(sqlite, NODE, node=[(9, "n4", None)]), "node"))
     assert sqlite.rows("SELECT uuid FROM node ORDER BY 1") == [("n4",), ("n5",), ("n6",)]
+
+
+def test_a_computed_number_beyond_64_bits_is_rejected(new_database, database, tmp_path):
+    source = create(new_database("sqlite"), "t (id AUTO, n INT)", t=[(1, 2), (2, 1000)])
+    power = {"dstField": "n", "transformer": "ARITHMETIC_TRANSFORMER(n ^ 7 + 0.5)"}
+    create(database, "t (id AUTO, n BIGINT)")
+    run(write(tmp_path, source, database, item("t", {"tableName": "t", "mapping": power})))
+    assert database.rows("SELECT n FROM t") == [(128,)]
+    assert [row[1:3] for row in rejects(database)] == [("2", "n")]
+
+
+def test_a_binary_payload_that_is_not_text_is_rejected(new_database, sqlite, tmp_path):
+    source = create(new_database("sqlite"), "t (id AUTO, body BLOB)")
+    source.execute("""INSERT INTO t VALUES (1, CAST('{"name": "Zoë"}' AS BLOB)), (2, x'7bff')""")
+    output = {"name": "o", "fields": ["name"]}
+    one = item("t", extraJsonDataSource={"payload": "t.body", "outputDataSource": output})
+    run(write(tmp_path, source, create(sqlite, "t (id AUTO, name TEXT)"), one))
+    assert sqlite.rows("SELECT name FROM t") == [("Zoë",)]
+    assert [(row[1], row[4]) for row in rejects(sqlite)] == [
+        ("2", "the payload is not a JSON object")
+    ]
+
+
+def test_a_reject_outlasts_a_change_to_another_of_its_joined_rows(new_database, sqlite, tmp_path):
+    source = create(
+        new_database("sqlite"),
+        "person (id AUTO, date_created DATE)",
+        "phone (id AUTO, person_id INT REFERENCES person (id), number TEXT, date_created DATE)",
+        person=[(1, "2020-01-01")],
+        phone=[(1, 1, "111", "2020-01-01"), (2, 1, "too long", "2020-01-01")],
+    )
+    create(sqlite, "contact (id AUTO, number VARCHAR(3))")
+    one = item("person", {"tableName": "contact"}, auxExtractTable={"tableName": "phone"})
+    config = write(tmp_path, source, sqlite, one)
+    run(config, settings={"incremental": True})
+    source.execute("INSERT INTO phone VALUES (3, 1, '333', '2999-01-01')")
+    run(config, settings={"incremental": True})
+    assert sqlite.rows("SELECT number FROM contact ORDER BY 1") == [("111",), ("333",)]
+    assert [row[3] for row in rejects(sqlite)] == ["too long"]

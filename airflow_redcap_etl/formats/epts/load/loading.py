@@ -1,6 +1,6 @@
 """Loads a range page by page. A page's rows, history and checkpoint commit together."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -29,6 +29,7 @@ from airflow_redcap_etl.formats.epts.load.ranges import (
 from airflow_redcap_etl.formats.epts.load.redo import KnownRejects, Redo
 from airflow_redcap_etl.formats.epts.load.rejects import RejectedRows
 from airflow_redcap_etl.formats.epts.plan.keys import ID, digest
+from airflow_redcap_etl.formats.epts.plan.lookup import stacked
 from airflow_redcap_etl.formats.epts.plan.routes import FileRoute, TableRoute, Unit
 
 PAGES_PER_RANGE = 1_000_000  # a page's number is its range's times this, plus its own
@@ -52,8 +53,11 @@ def load_batch(context: Context, of: Pass, group: str) -> Result:
     return {"read": read}
 
 
-def _mapped(unit: Unit, number: int, span: Span) -> Page:
+def _mapped(unit: Unit, number: int, span: Span, read_whole: Collection[str] = ()) -> Page:
     rows = unit.extraction.read(*span.where(unit.extraction))
+    if read_whole and (is_partial := rows[ID].is_in(read_whole)).any():
+        whole = unit.extraction.read_again(rows[ID].filter(is_partial).unique())
+        rows = stacked([rows.filter(~is_partial), whole])
     return number, rows.height, [route.mapping.apply(rows) for route in unit.routes]
 
 
@@ -102,7 +106,8 @@ class Loader:
             left.reverse()
         before = processed = sum(done.values())
         total, limit = self._total(), self.operation.row_limit
-        coming: Iterator[Page] = (_mapped(self.unit, *page) for page in left)
+        read_whole = self._rejects_to_read_whole()
+        coming: Iterator[Page] = (_mapped(self.unit, *page, read_whole) for page in left)
         if len(left) > 1 and not self.extraction.scope.reads_destination:
             coming = one_ahead(coming)
         for count, page in enumerate(coming, start=1):
@@ -114,6 +119,19 @@ class Loader:
         attempt.once(RANGE_DONE + name, bool, lambda: True, number)
         self._log(f"{processed:,} of {counted(total, 'row')} read.")
         return processed - before
+
+    def _rejects_to_read_whole(self) -> list[str]:
+        """Return the keys of earlier rejects, if a period may select only some of a row's repeats.
+
+        Loading those alone would take the rejects of the others off the record.
+        """
+        context, routes = self.context, self.unit.table_routes
+        has_period = context.window.previous_cutoff or context.options.is_backfill
+        # A file would get the other repeats a second time.
+        if not (has_period and self.extraction.repeats_rows and routes == self.unit.routes):
+            return []
+        with context.home.reading() as snapshot:
+            return [id for route in routes for id in self.rejects.earlier(snapshot, route)]
 
     def _log(self, text: str, level: Literal["info", "warning"] = "info") -> None:
         log(self.context, f"{self.extraction.table.name}: {text}", level)

@@ -35,7 +35,7 @@ def _text(value: Any) -> str | None:
     return str(int(value)) if isinstance(value, int) else json.dumps(value, ensure_ascii=False)
 
 
-def _objects(text: str | None, outputs: Sequence[model.JsonOutput]) -> list[Fields] | None:
+def _objects(text: str | bytes | None, outputs: Sequence[model.JsonOutput]) -> list[Fields] | None:
     try:
         document = json.loads(text or "", parse_float=str)  # which keeps every digit
         own = _fields(document)
@@ -56,7 +56,7 @@ def read_payloads(
     payloads: pl.Series, outputs: Sequence[model.JsonOutput], labels: Sequence[str]
 ) -> pl.Series:
     """Return a struct of the outputs' fields, in order. The first output is the main object."""
-    texts = payloads.cast(pl.String) if payloads.dtype == pl.Binary else as_text(payloads)
+    texts = payloads if payloads.dtype == pl.Binary else as_text(payloads)
     documents = [_objects(text, outputs) for text in texts]
     is_wrong = pl.Series([each is None for each in documents], dtype=pl.Boolean)
     require(is_wrong, "the payload is not a JSON object")

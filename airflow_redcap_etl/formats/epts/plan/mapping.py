@@ -27,6 +27,7 @@ from airflow_redcap_etl.formats.epts.plan.values import (
     Value,
     chosen,
     constant,
+    overlaid,
     placed,
     series_of,
     with_value,
@@ -327,7 +328,8 @@ class Mapping:
                 rows = with_value(self.scope, rows, f"mapped.{name}", feed.value.compute)
                 values = rows[f"mapped.{name}"]
             if feed.is_computed and values.dtype.is_float() and name in self._whole_numbers:
-                values = values.cast(pl.Int64)
+                whole = values.cast(pl.Int64, strict=False)  # one too large is rejected later
+                values = overlaid(whole, values, whole.is_null())
             columns.append(values.alias(name))
         mapped = rows.select(name for name in CARRIED if name in rows.columns).hstack(columns)
         if self._customs:
