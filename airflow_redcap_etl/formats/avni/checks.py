@@ -25,7 +25,7 @@ def service_problems(context: RunContext[AvniJob]) -> Iterator[Problem]:
     job = context.job
     try:
         db = context.home.db
-        if not any(job.file_problems()):  # which the check of the files reports
+        if not any(job.file_problems()):  # check_files reports those
             Scripts(job, db)
         yield from missing_rights(db, job.folder)
         with db.reading() as connection:

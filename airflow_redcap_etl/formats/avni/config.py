@@ -62,7 +62,7 @@ class Config(Struct):
 
 class _AvniBinder(Binder):
     def unknown_key(self, model: type[Any], place: Place, key: str, known: list[str]) -> None:
-        """Avni ignores such a key, so it is only warned of, and only where it first stands."""
+        """Warn once of each unknown key, as Avni ignores them."""
         if not any(problem.key == key for problem in self.problems):
             cause, fix = "This key has no effect.", suggestion(key, known)
             self.problems.append(Problem(cause, fix, self.file, place.lines.get(key), key, True))

@@ -9,7 +9,7 @@ Span = tuple[datetime, datetime]  # after the first, up to and including the sec
 
 
 class Coverage(Struct, frozen=True, omit_defaults=True):
-    """How a table differs from that shared cutoff. It is stored: only add to it."""
+    """Says how a table differs from the shared cutoff. It is stored, so only add fields."""
 
     behind: datetime | None = None  # its own, earlier cutoff
     ahead: tuple[Span, ...] = ()  # backfilled beyond the cutoff

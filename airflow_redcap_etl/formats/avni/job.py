@@ -35,7 +35,7 @@ class AvniJob(Job):
 
     @property
     def owner(self) -> str:
-        """Return the organisation, as two processes that name it share its tables and cutoff."""
+        """Return the organisation's name, as all its processes share its tables and cutoff."""
         return f"avni {self.db_user}"
 
     @property

@@ -18,7 +18,7 @@ from airflow_redcap_etl.formats.avni.scripts import Script, Scripts
 
 
 class Reports:
-    """It works within the run's transaction. In a dry run it shows the SQL instead."""
+    """Creates and fills the tables within the run's transaction. A dry run only shows the SQL."""
 
     def __init__(self, context: RunContext[AvniJob], snapshot: Snapshot) -> None:
         self._context, self._snapshot = context, snapshot
@@ -66,15 +66,15 @@ class Reports:
             changed &= self._existing(self.scripts.tables)
         ownership.take(changed)
 
-    def create(self, announce: Callable[[str], None]) -> None:
-        """Run the DDL that is due. ``announce`` hears of each table before it is made anew."""
-        is_dropped = self.rebuilt is not None and self._empty(self.rebuilt, announce)
+    def create(self, on_create: Callable[[str], None]) -> None:
+        """Run the DDL that is due. ``on_create`` is called with each table before it is created."""
+        is_dropped = self.rebuilt is not None and self._empty(self.rebuilt, on_create)
         would_be_gone = self.rebuilt if is_dropped and self._context.is_dry else None
         for entry, script in self.scripts.ddl:
             if self._exists(entry) and entry.table != would_be_gone:
                 continue
             if not self._find(entry.table):
-                announce(entry.table)
+                on_create(entry.table)
                 self.created.add(entry.table)
             self._run(script)
 
@@ -87,9 +87,9 @@ class Reports:
             raise EtlError(f"{what} must give true or false.", "Write it as SELECT EXISTS (...).")
         return bool(answer)
 
-    def _empty(self, table: str, announce: Callable[[str], None]) -> bool:
-        """Drop the table if its DDL can make it anew and nothing depends on it, and say so."""
-        from airflow_redcap_etl.engine.writers.live import LiveTables, Target  # with Polars
+    def _empty(self, table: str, on_create: Callable[[str], None]) -> bool:
+        """Empty a table for a rebuild. Return whether it was dropped, not just its rows deleted."""
+        from airflow_redcap_etl.engine.writers.live import LiveTables, Target  # loads Polars
 
         db, connection, is_dry = self._db, self._connection, self._context.is_dry
         ddl = [(entry, script) for entry, script in self.scripts.ddl if entry.table == table]
@@ -108,7 +108,7 @@ class Reports:
             if not is_dry:
                 db.execute(connection, f"DELETE FROM {db.quote(name)}")
             return False
-        announce(table)
+        on_create(table)
         if not is_dry:
             with db.recreating(connection, [name.name], name.schema):
                 db.drop_tables(connection, [name])

@@ -21,7 +21,7 @@ SYNCED = "synced"
 class Synced(Struct, frozen=True):
     """The checkpoint that commits with the scripts' work."""
 
-    rows: dict[str, int]  # that were added to each table
+    rows: dict[str, int]  # how many each table has gained
     had_nothing_to_do: bool
 
 
@@ -58,7 +58,7 @@ class _Sync:
         self._shared = self._stored or BEGINNING
         self._state = snapshot.state()
         self._known = self._state.details_as(Coverages)
-        self._announced: Coverages = {}
+        self._new_tables: Coverages = {}
         # The scripts change these two, which are then stored.
         self._coverages: Coverages = {}
         self._counts: dict[str, int] = {}
@@ -69,7 +69,7 @@ class _Sync:
         reports.require_ownership()
         lacks_cutoff = not self._stored and (self._state.cutoff or self._status.may_hold_others())
         with snapshot.db.scripting(snapshot.connection, reports.schema, reports.zone):
-            reports.create(self._announce)
+            reports.create(self._record_new_table)
             before = reports.counts()
             if lacks_cutoff:
                 self._refuse_starting_over(before)
@@ -94,18 +94,18 @@ class _Sync:
             mode="backfill" if self._is_backfill else "incremental" if self._stored else "full",
             reason=reports.rebuilt and f"'{reports.rebuilt}' was rebuilt",
         )
-        # If no complete run has got this far, as when the last one died at its end, this one does.
+        # Skip only if a complete run has reached this cutoff. The last may have died at its end.
         is_reached = self._state.cutoff is not None and self._state.cutoff >= self._new
         return Synced(rows, is_reached and not (reports.has_run_sql or reports.rebuilt))
 
-    def _announce(self, table: str) -> None:
-        """Where DDL commits by itself, the next run must know that a failed one made this table."""
+    def _record_new_table(self, table: str) -> None:
+        """Mark a table as new before DDL that commits by itself, in case this run then fails."""
         if self._context.is_dry or self._snapshot.db.capabilities.has_transactional_ddl:
             return
         known = self._known or {name.lower(): Coverage() for name in self._reports.scripts.tables}
-        self._announced[table.lower()] = replace(known.get(table.lower(), Coverage()), is_new=True)
+        self._new_tables[table.lower()] = replace(known.get(table.lower(), Coverage()), is_new=True)
         with self._context.home.transaction() as transaction:
-            transaction.save_details(known | self._announced)
+            transaction.save_details(known | self._new_tables)
 
     def _refuse_starting_over(self, counts: dict[str, int]) -> None:
         reports = self._reports
@@ -128,7 +128,7 @@ class _Sync:
         return self._context.run.option_name("rebuild")
 
     def _coverage(self, table: str, counts: dict[str, int]) -> Coverage:
-        """Give a table its history if it is new, and empty so that nothing can come twice."""
+        """Return what a table has seen. A new one is filled from 1970 only if it is empty."""
         known, is_created = (self._known or {}).get(table.lower()), table in self._reports.created
         is_new = is_created or (known.is_new if known else self._known is not None)
         is_empty = counts.get(table, 0 if self._context.is_dry and is_created else None) == 0

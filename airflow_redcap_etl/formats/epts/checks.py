@@ -8,7 +8,7 @@ from airflow_redcap_etl.core.urls import local_path
 from airflow_redcap_etl.files import read_text
 from airflow_redcap_etl.formats.epts.classes import find_class, is_sql_finalizer
 from airflow_redcap_etl.formats.epts.config import model
-from airflow_redcap_etl.formats.epts.config.binding import key_of
+from airflow_redcap_etl.formats.epts.config.binder import key_of
 from airflow_redcap_etl.formats.epts.config.expressions import calls_within
 from airflow_redcap_etl.formats.epts.job import (
     PARAMETER,

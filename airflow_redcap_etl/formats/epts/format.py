@@ -1,4 +1,4 @@
-"""This format's line in the catalog. Every command imports it, so the rest is imported on use."""
+"""This format's catalog entry. Every command imports it, so the rest is imported on use."""
 
 import re
 from contextlib import suppress
@@ -8,7 +8,7 @@ from airflow_redcap_etl.core.format import Format, imported_on_use
 from airflow_redcap_etl.formats.epts.settings import EptsSettings
 
 _RECOGNISED_WITHIN = 256 * 1024
-_TELLTALE = rb"(?:processType|etlItemConfiguration|tablesConfigurations|srcConnInfo)[\"']?\s*:"
+_OWN_KEYS = rb"(?:processType|etlItemConfiguration|tablesConfigurations|srcConnInfo)[\"']?\s*:"
 
 
 def _recognises(path: Path) -> bool:
@@ -16,7 +16,7 @@ def _recognises(path: Path) -> bool:
     with suppress(OSError):
         if path.suffix.lower() == ".json" and path.is_file():
             with path.open("rb") as file:
-                return bool(re.search(_TELLTALE, file.read(_RECOGNISED_WITHIN).replace(b"\0", b"")))
+                return bool(re.search(_OWN_KEYS, file.read(_RECOGNISED_WITHIN).replace(b"\0", b"")))
     return False
 
 

@@ -16,7 +16,7 @@ from airflow_redcap_etl.core.urls import parse_database_url
 from airflow_redcap_etl.core.values import time_zone
 from airflow_redcap_etl.engine.job import Job, NamedLock
 from airflow_redcap_etl.files import read_text
-from airflow_redcap_etl.formats.epts.config.binding import key_of
+from airflow_redcap_etl.formats.epts.config.binder import key_of
 from airflow_redcap_etl.formats.epts.config.model import (
     Config,
     Connection,

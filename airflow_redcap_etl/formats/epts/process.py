@@ -14,13 +14,13 @@ from airflow_redcap_etl.core.description import Description, InlineSecret
 from airflow_redcap_etl.core.errors import EtlError, Problem, raise_on_errors
 from airflow_redcap_etl.core.run import Run
 from airflow_redcap_etl.engine.process import JobProcess
-from airflow_redcap_etl.formats.epts.config.binding import key_of
+from airflow_redcap_etl.formats.epts.config.binder import key_of
 from airflow_redcap_etl.formats.epts.config.placeholders import read_properties
 from airflow_redcap_etl.formats.epts.config.reader import read_config
 from airflow_redcap_etl.formats.epts.config.templates import beside
 from airflow_redcap_etl.formats.epts.job import EptsJob
 from airflow_redcap_etl.formats.epts.settings import EptsSettings
-from airflow_redcap_etl.formats.epts.steps import steps_of
+from airflow_redcap_etl.formats.epts.steps import lacks_destination, steps_of
 
 MAX_CHAIN = 20  # of child processes
 CHILD = "child"  # the group of a child's steps, and the key of its overrides
@@ -72,11 +72,8 @@ class EptsProcess(JobProcess[EptsJob]):
         return service_problems(self.jobs, run)
 
     def recorded_jobs(self, run: Run) -> Sequence[EptsJob]:
-        from airflow_redcap_etl.engine.context import RunContext
-        from airflow_redcap_etl.formats.epts.load.planning import awaits_database
-
         raise_on_errors(self.check_files())
-        return [job for job in self.jobs if not awaits_database(RunContext(job, run))]
+        return [job for job in self.jobs if not lacks_destination(job, run)]
 
     def _with_copies(self, run: Run) -> "EptsProcess":
         from airflow_redcap_etl.engine.context import RunContext

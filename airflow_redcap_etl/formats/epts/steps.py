@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from airflow_redcap_etl.formats.epts.load.planning import Context
 
 
-def _awaits_database(job: EptsJob, run: Run) -> bool:
+def lacks_destination(job: EptsJob, run: Run) -> bool:
+    """Say whether the job's destination is still to be made by its script."""
     from airflow_redcap_etl.engine.context import RunContext
     from airflow_redcap_etl.formats.epts.load.planning import awaits_database
 
@@ -47,7 +48,7 @@ class EptsFinish(Finish[EptsJob]):
         if not run.failed:
             return super().run(run)
         with suppress(EtlError):  # the config or the database may be why it failed
-            if not _awaits_database(self.job, run):
+            if not lacks_destination(self.job, run):
                 super().run(run)
         return {}
 
@@ -75,11 +76,7 @@ class EptsStart(Start[EptsJob]):
 
     def run(self, run: Run) -> Result:
         from airflow_redcap_etl.engine.context import RunContext
-        from airflow_redcap_etl.formats.epts.load.planning import (
-            awaits_database,
-            destination_of,
-            source_of,
-        )
+        from airflow_redcap_etl.formats.epts.load.planning import destination_of, source_of
         from airflow_redcap_etl.formats.epts.load.user_sql import create_destination
 
         if self.parent:  # so that a child's failure is not its parent's
@@ -92,7 +89,7 @@ class EptsStart(Start[EptsJob]):
         except EtlError:
             self.check(context)  # which names every problem, where this is only the first
             raise
-        if not run.options.dry_run and awaits_database(context):
+        if not run.options.dry_run and lacks_destination(self.job, run):
             self.check(context)
             create_destination(context)
         return super().run(run)
@@ -101,7 +98,7 @@ class EptsStart(Start[EptsJob]):
 class EptsStep(JobStep[EptsJob]):
     def run(self, run: Run) -> Result:
         run = self.job.own_run(run)
-        if run.options.dry_run and _awaits_database(self.job, run):
+        if run.options.dry_run and lacks_destination(self.job, run):
             return self.skipped()
         return super().run(run)
 
@@ -120,7 +117,7 @@ class Startup(EptsStep):
 
 @dataclass(frozen=True, kw_only=True)
 class PassStep(EptsStep):
-    of: Pass
+    pass_: Pass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,7 +134,7 @@ class Plan(PassStep):
     def perform(self, context: "Context") -> Result:
         from airflow_redcap_etl.formats.epts.load.ranges import plan_ranges
 
-        counts = plan_ranges(context, self.of)
+        counts = plan_ranges(context, self.pass_)
         return {"batches": {step: counts.get(group) or 1 for group, step in self.loads.items()}}
 
 
@@ -150,9 +147,9 @@ class Load(PassStep, MappedStep):
     kind = "load"
 
     def perform(self, context: "Context") -> Result:
-        from airflow_redcap_etl.formats.epts.load.loading import load_batch
+        from airflow_redcap_etl.formats.epts.load.loader import load_batch
 
-        return load_batch(context, self.of, self.group)
+        return load_batch(context, self.pass_, self.group)
 
 
 class Verify(PassStep):
@@ -161,9 +158,9 @@ class Verify(PassStep):
     kind = "verify"
 
     def perform(self, context: "Context") -> Result:
-        from airflow_redcap_etl.formats.epts.load.verifying import verify
+        from airflow_redcap_etl.formats.epts.load.verify import verify
 
-        return verify(context, self.of)
+        return verify(context, self.pass_)
 
 
 class ChangeSource(PassStep):
@@ -174,7 +171,7 @@ class ChangeSource(PassStep):
     def perform(self, context: "Context") -> Result:
         from airflow_redcap_etl.formats.epts.load.source_changes import change_source
 
-        return change_source(context, self.of)
+        return change_source(context, self.pass_)
 
 
 class Finalize(EptsStep):
@@ -184,10 +181,10 @@ class Finalize(EptsStep):
     retryable = False
 
     def perform(self, context: "Context") -> Result:
-        from airflow_redcap_etl.formats.epts.load.copies import sum_up
+        from airflow_redcap_etl.formats.epts.load.copies import total_outcomes
         from airflow_redcap_etl.formats.epts.load.reruns import finalize
 
-        return sum_up(context) if self.job.is_dynamic else finalize(context)
+        return total_outcomes(context) if self.job.is_dynamic else finalize(context)
 
 
 class ListCopies(EptsStep):
@@ -285,19 +282,19 @@ def _steps_of_job(job: EptsJob, parent: EptsFinish | None = None) -> tuple[list[
         names = {group: f"{each.name}.{group}.load" for group in each.items}
         loads = {group: job.prefix + name for group, name in names.items()}
         if each.operation.only_prepares:
-            ends[each.name] = add(Plan, f"{each.name}.plan", ends[each.after], of=each, loads={})
+            ends[each.name] = add(Plan, f"{each.name}.plan", ends[each.after], pass_=each, loads={})
             continue
         loaded: dict[Item | None, tuple[str, ...]] = {}
-        last = plan = add(Plan, f"{each.name}.plan", ends[each.after], of=each, loads=loads)
+        last = plan = add(Plan, f"{each.name}.plan", ends[each.after], pass_=each, loads=loads)
         for group, item in each.items.items():
             mapping = {"planned_by": plan[0], "max_parallel": each.tasks_at_once(item)}
             after = loaded.get(getattr(item, "parent", None), plan) if each.is_parallel else last
-            last = loaded[item] = add(Load, names[group], after, of=each, group=group, **mapping)
-        last = add(Verify, f"{each.name}.verify", tuple(loads.values()) or plan, of=each)
+            last = loaded[item] = add(Load, names[group], after, pass_=each, group=group, **mapping)
+        last = add(Verify, f"{each.name}.verify", tuple(loads.values()) or plan, pass_=each)
         if each.operation.deletes_source:
-            last = add(ChangeSource, f"{each.name}.delete_source", last, of=each)
+            last = add(ChangeSource, f"{each.name}.delete_source", last, pass_=each)
         elif any(item.source.track_processing_state for item in each.items.values()):
-            last = add(ChangeSource, f"{each.name}.update_source", last, of=each)
+            last = add(ChangeSource, f"{each.name}.update_source", last, pass_=each)
         ends[each.name] = last
     parents = {each.after for each in job.passes}
     return ending(tuple(end[0] for name, end in ends.items() if name not in parents))

@@ -38,7 +38,7 @@ def _is_among_jobs(path: Path) -> bool:
 
 
 def is_entry(path: Path, settings: PetlSettings) -> bool:
-    """Say whether something would start the job. Only that tells it from a template."""
+    """Say whether the job has a schedule or runs at start-up. If not, it may be a template."""
     library = open_library(path, settings)
     if settings.schedule or path.resolve() in library.application.startup_jobs():
         return True

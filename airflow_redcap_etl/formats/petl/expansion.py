@@ -12,13 +12,14 @@ from airflow_redcap_etl.core.tree import matches
 from airflow_redcap_etl.formats.petl.config.jobs import JobConfig, Library, RunawayError
 from airflow_redcap_etl.formats.petl.config.sections import Section
 from airflow_redcap_etl.formats.petl.job import PetlJob
-from airflow_redcap_etl.formats.petl.leaves import Hold, known
+from airflow_redcap_etl.formats.petl.leaves import Hold
 from airflow_redcap_etl.formats.petl.naming import Names, iteration_titles
 from airflow_redcap_etl.formats.petl.steps import LEAF_TYPES, Collapsed
 
 MAX_JOBS = 20_000
 PIPELINE, ITERATING, AZURE = "job-pipeline", "iterating-job", "azure-file-data-import"
 _NAMEABLE = re.compile(r"[^:@=]{1,80}")  # not a URL, which may hold a password, nor SQL
+Holds = tuple[Hold, ...]
 
 
 class Expansion:
@@ -30,18 +31,18 @@ class Expansion:
         self._problems: dict[tuple[Any, ...], Problem] = {}
 
     def members_of(self, job: JobConfig, path: Path) -> Node:
-        """The entry job's own group adds nothing to ids, unless it runs as one task."""
+        """Return the entry job's tree. Its name is part of the ids only if it is collapsed."""
         names = Names("")
         if job.type in (PIPELINE, ITERATING):
             id = Names("").next_id(job.title.lower(), path.stem, job.type)
-            node = self._container(job, id, (), is_hidden=False, names=names)
+            node = self._container(job, id, (), is_collapsed=False, names=names)
         else:
             node = self._leaf(job, names, (job.title.lower(), path.stem), ())
         raise_on_errors(self._problems.values())
         return node
 
     def _node(
-        self, section: Section, names: Names, title: str, holds: tuple[Hold, ...], is_hidden: bool
+        self, section: Section, names: Names, title: str, holds: Holds, is_collapsed: bool
     ) -> "Node | None":
         self._jobs += 1
         if self._jobs > MAX_JOBS:
@@ -52,7 +53,7 @@ class Expansion:
             if job.type not in (PIPELINE, ITERATING):
                 return self._leaf(job, names, (title, job.title.lower()), holds)
             id = names.next_id(title, job.title.lower(), job.type)
-            return self._container(job, id, holds, is_hidden)
+            return self._container(job, id, holds, is_collapsed)
         except RunawayError:
             raise
         except ConfigError as error:  # so that the problems of its siblings show too
@@ -60,9 +61,7 @@ class Expansion:
                 self._problems.setdefault((problem.file, problem.line, problem.cause), problem)
             return None
 
-    def _leaf(
-        self, job: JobConfig, names: Names, titles: tuple[str, ...], holds: tuple[Hold, ...]
-    ) -> Node:
+    def _leaf(self, job: JobConfig, names: Names, titles: tuple[str, ...], holds: Holds) -> Node:
         if job.type == AZURE:
             fix = "List the blobs in a task of your own, with Airflow's Azure provider."
             raise job.section.error("type", f"Jobs of type {AZURE} are not supported.", fix)
@@ -81,20 +80,15 @@ class Expansion:
         return kind(id=leaf.id, job=self.entry, leaf=leaf, retry_policy=job.retry_policy)
 
     def _container(
-        self,
-        job: JobConfig,
-        id: str,
-        holds: tuple[Hold, ...],
-        is_hidden: bool,
-        names: Names | None = None,
+        self, job: JobConfig, id: str, holds: Holds, is_collapsed: bool, names: Names | None = None
     ) -> Node:
-        """``is_hidden`` says that it is within a container that runs as one task."""
+        """Return a job's group. ``is_collapsed`` says that an outer one runs as one task."""
         configuration = job.section.section("configuration", required=True)
         policy = job.retry_policy if job.retry_policy and job.retry_policy.retries else None
         is_one_task = bool(policy) or matches(id, self.entry.settings.collapse)
         self.group_ids.append(id)
         if job.type == PIPELINE:
-            known(configuration, self.library, ("jobs", "datasources"))
+            self.library.check_keys(configuration, ("jobs", "datasources"))
             holds += self._holds(configuration, id)
             children = [
                 ("", configuration.reaching(each.written))
@@ -102,13 +96,14 @@ class Expansion:
             ]
             limit, attempts_all = 1, False
         else:
-            known(configuration, self.library, ("jobTemplate", "iterations", "maxConcurrentJobs"))
+            keys = ("jobTemplate", "iterations", "maxConcurrentJobs")
+            self.library.check_keys(configuration, keys)
             children = list(_iterations(configuration, self.library))
             limit = max(1, configuration.number("maxConcurrentJobs", 1))
             attempts_all = limit > 1 or self.entry.settings.continue_on_failure
         names = names if names and not is_one_task else Names(id)
         nodes = [
-            self._node(section, names, title, holds, is_hidden or is_one_task)
+            self._node(section, names, title, holds, is_collapsed or is_one_task)
             for title, section in children
         ]
         group = Group(
@@ -118,11 +113,11 @@ class Expansion:
             max_parallel=limit,
             retry_policy=policy,
         )
-        if is_one_task and not is_hidden:
+        if is_one_task and not is_collapsed:
             return Collapsed(id=id, group=group, job=self.entry)
         return group
 
-    def _holds(self, configuration: Section, id: str) -> tuple[Hold, ...]:
+    def _holds(self, configuration: Section, id: str) -> Holds:
         names = configuration.list_of_text("datasources")
         held = [self.library.datasource(configuration, "datasources", name) for name in names]
         return (Hold(id, tuple(held)),) if held else ()
@@ -134,7 +129,7 @@ def _iterations(configuration: Section, library: Library) -> Iterator[tuple[str,
     sections, shown = [], []
     for iteration in configuration.sections("iterations", required=True):
         written = {iteration.fill(key, key): text for key, text in iteration.texts().items()}
-        with iteration.blaming(""):
+        with iteration.errors_at(""):
             parameters = iteration.parameters.with_values(
                 written, iteration.parameters.fill, library.application.has_secret
             )

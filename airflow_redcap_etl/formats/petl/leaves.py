@@ -1,6 +1,6 @@
 """The job types that do work, each read from its ``configuration``."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,16 +16,9 @@ _WATERMARK_KEYS = (
 _LOG_LEVELS = ("Nothing", "Error", "Minimal", "Basic", "Detailed", "Debug", "Rowlevel")
 
 
-def known(section: Section, library: Library, keys: Collection[str]) -> Section:
-    """Warn of the section's other keys, which PETL ignores, and return the section."""
-    for problem in section.others(keys):
-        library.warn(problem)
-    return section
-
-
 @dataclass(eq=False)
 class Hold:
-    """A pipeline's wish that these datasources' containers stay up until its last leaf ends."""
+    """Keeps the containers of a pipeline's datasources running until its last leaf ends."""
 
     pipeline: str
     datasources: tuple[Datasource, ...]
@@ -102,12 +95,12 @@ class Import(Leaf):
 
     @classmethod
     def read(cls, configuration: Section, library: Library) -> dict[str, Any]:
-        known(configuration, library, ("extract", "load"))
+        library.check_keys(configuration, ("extract", "load"))
         extract = configuration.section("extract", required=True)
-        known(extract, library, ("datasource", "query", "context", "conditional"))
+        library.check_keys(extract, ("datasource", "query", "context", "conditional"))
         load = configuration.section("load", required=True)
-        known(load, library, (*_LOAD_KEYS, "partition") if cls.is_bulk_copy else _LOAD_KEYS)
-        bulk_copy = known(load.section("bulkCopy"), library, ("testOnly",))
+        library.check_keys(load, (*_LOAD_KEYS, "partition") if cls.is_bulk_copy else _LOAD_KEYS)
+        bulk_copy = library.check_keys(load.section("bulkCopy"), ("testOnly",))
         schema = load.file("schema")
         partition = _partition(load.section("partition"), library) if cls.is_bulk_copy else None
         extra_columns = tuple(
@@ -142,8 +135,8 @@ class Import(Leaf):
 
 def _partition(section: Section, library: Library) -> Partition | None:
     keys = ("scheme", "column", "value")
-    known(section, library, (*keys, "incremental"))
-    files = known(section.section("incremental"), library, ("enabled", *_WATERMARK_KEYS))
+    library.check_keys(section, (*keys, "incremental"))
+    files = library.check_keys(section.section("incremental"), ("enabled", *_WATERMARK_KEYS))
     is_incremental = files.flag("enabled")
     if not (section.text("scheme") or section.text("column") or is_incremental):
         return None
@@ -172,7 +165,7 @@ class SqlExecution(Leaf):
 
     @classmethod
     def read(cls, configuration: Section, library: Library) -> dict[str, Any]:
-        known(configuration, library, ("datasource", "scripts", "delimiter"))
+        library.check_keys(configuration, ("datasource", "scripts", "delimiter"))
         names = configuration.list_of_text("scripts", required=True)
         return {
             "target": library.datasource(configuration, "datasource"),
@@ -197,11 +190,11 @@ class CreateTable(Leaf):
 
     @classmethod
     def read(cls, configuration: Section, library: Library) -> dict[str, Any]:
-        known(configuration, library, ("source", "target"))
+        library.check_keys(configuration, ("source", "target"))
         source = configuration.section("source", required=True)
-        known(source, library, ("sqlFile", "datasource", "tableName"))
+        library.check_keys(source, ("sqlFile", "datasource", "tableName"))
         target = configuration.section("target", required=True)
-        known(target, library, ("datasource", "tableName", "actionIfExists"))
+        library.check_keys(target, ("datasource", "tableName", "actionIfExists"))
         sql_file = source.file("sqlFile")
         if bool(sql_file) == bool(source.text("datasource") and source.text("tableName")):
             fix = "Give sqlFile, or else datasource and tableName."

@@ -9,7 +9,7 @@ MAX_PATH = 200  # Airflow's limit on a task's id is 250, and a user's own groups
 
 
 def slug(text: str, length: int = MAX_NAME) -> str:
-    """Too long a text loses words from its middle: those of one template differ at their ends."""
+    """Return a text as an id. A long one loses its middle, as titles differ at their ends."""
     plain = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
     words = re.sub(r"[^\w-]+", "_", plain[:1000]).strip("_-").split("_")
     while len(words) > 2 and len("_".join(words)) > length:

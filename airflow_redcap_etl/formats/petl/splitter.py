@@ -13,7 +13,7 @@ _COMMENT_END = "*/"
 
 class _Syntax(NamedTuple):
     openers: str  # of strings, quoted names and comments
-    escapes: bool = False  # whether a backslash does, in a string
+    escapes: bool = False  # whether a backslash escapes within a string
 
 
 _USUAL = r"""'|"|--|/\*"""
@@ -25,7 +25,7 @@ _SYNTAXES = {
 
 
 def split(script: str, delimiter: str, dialect: str) -> Iterator[Statement]:
-    """Unlike PETL's, it leaves strings alone and keeps the code that follows a comment."""
+    """Yield the statements. Unlike in PETL, strings and the code after a comment are kept."""
     syntax = _SYNTAXES.get(dialect, _Syntax(_USUAL))
     lines: list[str] = []
     first, opener, is_dropping = 1, "", False
@@ -54,7 +54,7 @@ def split(script: str, delimiter: str, dialect: str) -> Iterator[Statement]:
 
 
 def _without_leading_comments(line: str, is_in_comment: bool) -> tuple[str, bool]:
-    """MySQL's ``/*!`` and ``/*+`` are code."""
+    """Strip them, and say whether one is still open. MySQL's ``/*!`` and ``/*+`` are code."""
     line = line.lstrip()
     while is_in_comment or (line.startswith("/*") and line[2:3] not in ("!", "+")):
         _, end, line = line[0 if is_in_comment else 2 :].partition(_COMMENT_END)

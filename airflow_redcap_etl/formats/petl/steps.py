@@ -42,7 +42,7 @@ class LeafStep(JobStep[PetlJob], Generic[L]):
         """Do the job. Return how many rows it loaded into its table, if that is its work."""
 
     def is_repeatable(self) -> bool:
-        """Say no, also, if it would remove rows that a later append will not add again."""
+        """Say whether it can run again without removing rows that a later job adds only once."""
         leaf = self.leaf
         return leaf.is_repeatable and not any(
             not later.is_repeatable and later.fills_table_of(leaf)
@@ -76,7 +76,7 @@ class LeafStep(JobStep[PetlJob], Generic[L]):
 
 class ImportStep(LeafStep[leaves.Import]):
     def execute(self, context: PetlContext) -> int | None:
-        from airflow_redcap_etl.formats.petl.load.importing import run_import
+        from airflow_redcap_etl.formats.petl.load.imports import run_import
 
         return run_import(self.leaf, context)
 
@@ -107,7 +107,7 @@ class CreateTableStep(LeafStep[leaves.CreateTable]):
     leaf_type = leaves.CreateTable
 
     def execute(self, context: PetlContext) -> None:
-        from airflow_redcap_etl.formats.petl.load.creating import create_table
+        from airflow_redcap_etl.formats.petl.load.create_table import create_table
 
         create_table(self.leaf, context)
 
@@ -185,10 +185,10 @@ class PetlStart(Start[PetlJob]):
         return Window(None, context.started_at)  # a tree keeps its own watermarks
 
     def perform(self, context: PetlContext) -> Result:
-        from airflow_redcap_etl.formats.petl.load.containers import begin_list
+        from airflow_redcap_etl.formats.petl.load.containers import reset_started
 
         if not context.is_dry:
-            begin_list(context)
+            reset_started(context)
             if only := context.options.only:
                 with context.home.transaction() as transaction:
                     transaction.describe_run(reason=f"Only {', '.join(only)}.")

@@ -17,7 +17,7 @@ _START = r"(?:\A|;)\s*"
 _TABLE = r"\b(?:from|join|into|table|update)\s+"
 _TYPE = r"n?(?:var)?char|(?:big|small|tiny)?int|date(?:time2?)?|decimal|numeric|float|bit"
 _NO_NAME_FOLLOWS = r"(?<![\s,.=(])(?<!\bas)(?<!\bby)(?<!\bselect)"
-# After these words, a name and a bracket are no call.
+# After these words, a name and a bracket are not a function call.
 _NOT_DEFINED = "".join(
     rf"(?<!\b{word}\s)"
     for word in ("key", "index", "unique", "table", "exists", "into", "references", "with")
@@ -28,7 +28,7 @@ class _Sign(NamedTuple):
     name: str
     pattern: str  # in masked SQL; its group is where the sign is
     dialects: Collection[str] = tuple(_TITLES)  # those that cannot run it
-    function: str = ""  # no sign where the user has a function of this name
+    function: str = ""  # it does not count if the user has a function of this name
 
 
 def _function(name: str, *dialects: str, arguments: str = "") -> _Sign:
@@ -40,7 +40,7 @@ _SIGNS = (
     _Sign("GO", rf"(?m){_NO_NAME_FOLLOWS}\s*\n[ \t]*(go)[ \t]*$(?!\s*(?:[,)]|from\b))"),
     _Sign("DECLARE @", r"\b(declare)\s+@"),
     _Sign("SET @", rf"{_START}(set)\s+@", ("postgres", "sqlite")),
-    _Sign("SET NOCOUNT and its kin", r"\b(set)\s+(?:nocount|ansi_nulls|xact_abort)\s+(?:on|off)\b"),
+    _Sign("SET NOCOUNT or similar", r"\b(set)\s+(?:nocount|ansi_nulls|xact_abort)\s+(?:on|off)\b"),
     _Sign("IF", rf"{_START}(if)\b", ("postgres", "sqlite")),
     _Sign("IF OBJECT_ID", r"\b(if)\s*\(?\s*object_id\s*\("),
     _Sign("EXEC", rf"{_START}(exec)\s"),
@@ -61,7 +61,7 @@ _SIGNS = (
     _Sign("(max)", r"\b(n?varchar|varbinary)\s*\(\s*max\s*\)"),
     _Sign("IDENTITY(...)", r"(?<!\bas\s)\b(identity)\s*\(\s*\d+\s*,", ("postgres", "mysql")),
     _Sign("CONVERT(type, ...)", rf"\b(convert)\s*\(\s*(?:{_TYPE})\s*[(,]", ("postgres", "sqlite")),
-    _Sign("@@ROWCOUNT and its kin", r"(@@)(?:rowcount|trancount|fetch_status)\b"),
+    _Sign("@@ROWCOUNT or similar", r"(@@)(?:rowcount|trancount|fetch_status)\b"),
     *map(_function, ("getdate", "getutcdate", "sysdatetime", "dateadd", "datepart", "datename")),
     *map(_function, ("eomonth", "charindex", "newid", "object_id", "len")),
     _function("datediff", "postgres", "sqlite"),
@@ -115,7 +115,7 @@ def _as_written(leaf: Leaf) -> list[tuple[Datasource, JobFile]]:
 
 
 def _text(file: JobFile) -> str:
-    with suppress(EtlError):  # which the check of the files, or the job itself, reports
+    with suppress(EtlError):  # check_files or the job itself reports it
         return file.read()
     return ""
 

@@ -1,4 +1,4 @@
-"""This format's line in the catalog. Every command imports it, so the rest loads on use."""
+"""This format's catalog entry. Every command imports it, so the rest is imported on use."""
 
 import re
 from contextlib import suppress

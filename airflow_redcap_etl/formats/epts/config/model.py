@@ -385,7 +385,7 @@ class Operation(Node, frozen=True, kw_only=True):
 
     @property
     def row_limit(self) -> int | None:
-        """Return the number of rows that ends an item. A count of ours could end it too early."""
+        """Return the number of rows after which an item stops, if the file gives one."""
         is_limited = self.finish_on_no_remain_records_to_process
         return self.total_avaliable_records_to_process if is_limited else None
 

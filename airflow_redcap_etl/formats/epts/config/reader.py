@@ -9,7 +9,7 @@ from airflow_redcap_etl.config.json_files import Object, parse_object
 from airflow_redcap_etl.core.errors import EtlError, Problem, raise_on_errors
 from airflow_redcap_etl.files import read_text
 from airflow_redcap_etl.formats.epts.config import overrides, spellings
-from airflow_redcap_etl.formats.epts.config.binding import EptsBinder
+from airflow_redcap_etl.formats.epts.config.binder import EptsBinder
 from airflow_redcap_etl.formats.epts.config.model import ChildItem, Config, Node
 from airflow_redcap_etl.formats.epts.config.templates import SYNTAX, Templates, beside
 

@@ -23,7 +23,7 @@ _ATTEMPT = "attempt"
 PAGES_READ, RANGE_DONE, VERIFIED = "read ", "done ", "tally "
 
 
-class _Beginning(msgspec.Struct, frozen=True):
+class _StoredAttempt(msgspec.Struct, frozen=True):
     token: int
     previous_cutoff: datetime | None
     new_cutoff: datetime
@@ -41,14 +41,14 @@ class Attempt:
 
     @property
     def is_under_way(self) -> bool:
-        return bool(self.all(_ATTEMPT, _Beginning))
+        return bool(self.all(_ATTEMPT, _StoredAttempt))
 
     @cached_property
     def token(self) -> int:
         """Return the number that marks the attempt's history entries, and its rows in files."""
         if self._context.is_dry:
             return 0
-        if not (found := self.all(_ATTEMPT, _Beginning)):
+        if not (found := self.all(_ATTEMPT, _StoredAttempt)):
             raise EtlError("The process's state was reset during this run.", "Start a new run.")
         return found[0].token
 
@@ -56,12 +56,12 @@ class Attempt:
         """Begin an attempt, or carry on with one that an earlier run left. Return its window."""
         context = self._context
 
-        def begin(transaction: Transaction) -> _Beginning:
+        def begin(transaction: Transaction) -> _StoredAttempt:
             checkpoints = transaction.lasting_checkpoints(self.series)
-            left = None if context.options.full else checkpoints.get(_ATTEMPT, _Beginning)
+            left = None if context.options.full else checkpoints.get(_ATTEMPT, _StoredAttempt)
             if left and left.source in (source, None):
                 context.log("Carrying on where an unfinished run stopped.")
-                beginning = replace(left, source=source)
+                stored = replace(left, source=source)
             elif left and checkpoints.under(PAGES_READ, int):
                 raise EtlError(
                     "An unfinished run has loaded rows from another source database, so this run"
@@ -75,11 +75,11 @@ class Attempt:
                 if context.job.settings.incremental and not (window.previous_cutoff or self.series):
                     note_full_run(context.job, transaction)
                 token = secrets.randbits(62)
-                beginning = _Beginning(token, window.previous_cutoff, window.new_cutoff, source)
-            checkpoints.put(_ATTEMPT, beginning)
-            return beginning
+                stored = _StoredAttempt(token, window.previous_cutoff, window.new_cutoff, source)
+            checkpoints.put(_ATTEMPT, stored)
+            return stored
 
-        begun = self._home.commit_once(_ATTEMPT, _Beginning, begin, exclusive=True)
+        begun = self._home.commit_once(_ATTEMPT, _StoredAttempt, begin, exclusive=True)
         assert begun
         return Window(begun.previous_cutoff, begun.new_cutoff)
 
@@ -88,8 +88,8 @@ class Attempt:
         with self._home.reading() as snapshot:
             return snapshot.lasting_checkpoints(self.series).all(name, kind)
 
-    def has_verified(self, of: Pass) -> bool:
-        return bool(self.all(VERIFIED + of.name, Outcomes))
+    def has_verified(self, pass_: Pass) -> bool:
+        return bool(self.all(VERIFIED + pass_.name, Outcomes))
 
     def commit_once(
         self, name: str, kind: type[T], work: Callable[[Transaction], T], number: int = 0

@@ -51,7 +51,7 @@ def run_copy(context: Context, run_job: RunJob) -> Result:
     return outcomes.record(context, results["finalize"].get("outcomes", {}))
 
 
-def sum_up(context: Context) -> Result:
+def total_outcomes(context: Context) -> Result:
     """Return the outcomes of all copies. If each of them was skipped, so is the whole."""
     if context.is_dry:
         return {}

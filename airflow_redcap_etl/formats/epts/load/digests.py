@@ -23,7 +23,7 @@ class Digests:
         self.table, self.route, self.number = table, table.route, table.route.numbers[0]
         self._mine = f"{table.db.quote(DIGESTS.name)} WHERE route = {self.number}"
 
-    def of(self, ids: pl.Series) -> pl.DataFrame:
+    def stored(self, ids: pl.Series) -> pl.DataFrame:
         """Return the keys and digests of those of these rows that have one."""
         select = f"SELECT slot, digest AS {DIGEST} FROM {self._mine}"
         found = (self.table.fetch(f"{select} AND {at}") for at in at_slots(ids, DENSE))
@@ -49,7 +49,7 @@ class Digests:
     def _without_edits(self, history: History, kept: pl.DataFrame) -> pl.DataFrame:
         """Leave out the rows that gave way to their own earlier copy, and now differ from it."""
         is_known = history.were_placed(self.table.connection, self.route, kept[ID])
-        is_known |= kept[ID].is_in(self.of(kept[ID])[ID].implode())
+        is_known |= kept[ID].is_in(self.stored(kept[ID])[ID].implode())
         known = kept.filter(is_known)
         if self.route.generates_key:
             known = known.with_columns(self.route.key.values(known[TARGET]))

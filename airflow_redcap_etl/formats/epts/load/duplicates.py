@@ -11,26 +11,26 @@ from airflow_redcap_etl.formats.epts.load.outcomes import INSERTED, KEPT, REJECT
 from airflow_redcap_etl.formats.epts.load.table import DestinationTable
 from airflow_redcap_etl.formats.epts.plan import keys
 from airflow_redcap_etl.formats.epts.plan.keys import OUTCOME, TARGET
-from airflow_redcap_etl.formats.epts.plan.routes import Winner
+from airflow_redcap_etl.formats.epts.plan.routes import OverwriteRule
 
 CLASH = "a unique key belongs to another row"
 
 
 def next_wave(table: DestinationTable, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the rows that can be decided together, with their outcomes, and those that wait."""
-    route, winner = table.route, table.route.winner
+    route, rule = table.route, table.route.overwrite_rule
     rows = rows.with_columns(keys.NO_TEXT.alias(TARGET), pl.lit(INSERTED).alias(OUTCOME))
     compared, mapped = KeyMap(table).with_keys(rows)
     if not (duplicate_keys := [*route.duplicate_keys, *mapped]):
         return rows, rows.clear()
     every_key = list(dict.fromkeys([*duplicate_keys, *route.enforced_keys]))
-    with table.staged(compared, [*every_key, winner.dates]) as stage:
-        matches = {key: stage.matches(key, winner.dates) for key in every_key}
+    with table.staged(compared, [*every_key, rule.dates]) as stage:
+        matches = {key: stage.matches(key, rule.dates) for key in every_key}
         targets = {key: found[TARGET] for key, found in matches.items()}
         target = pl.select(pl.coalesce(targets[key] for key in duplicate_keys)).to_series()
         is_new = target.is_null()
         # An overwrite may change the other keys, and so whom a later row duplicates.
-        changes_keys = bool(winner) and len(every_key) > 1
+        changes_keys = bool(rule) and len(every_key) > 1
         has_effect = is_new | changes_keys
         groups = [stage.duplicate_groups(key) for key in every_key] if has_effect.any() else []
     waits = reduce(or_, (_follows(g, has_effect) for g in groups), is_new & False)
@@ -39,7 +39,7 @@ def next_wave(table: DestinationTable, rows: pl.DataFrame) -> tuple[pl.DataFrame
     owners = (found for key, found in targets.items() if key not in mapped)
     clashes = reduce(or_, (o.is_not_null() & o.ne_missing(target) for o in owners), is_new & False)
     dates = _dates([matches[key] for key in duplicate_keys], target)
-    wins = _wins(winner, rows, dates, ~(is_new | waits))
+    wins = _wins(rule, rows, dates, ~(is_new | waits))
     rows = keys.rejected(rows, clashes & (is_new | wins) & ~waits, reason=pl.lit(CLASH))
     outcome = (
         pl.when(pl.col(keys.REASON).is_not_null())
@@ -85,17 +85,17 @@ def _dates(matches: list[pl.DataFrame], target: pl.Series) -> pl.DataFrame:
 
 
 def _wins(
-    winner: Winner, rows: pl.DataFrame, dates: pl.DataFrame, contends: pl.Series
+    rule: OverwriteRule, rows: pl.DataFrame, dates: pl.DataFrame, contends: pl.Series
 ) -> pl.Series:
     nobody = contends & False
-    if not winner.dates:
+    if not rule.dates:
         passed = (
             reduce(and_, (keys.equals_text(rows[name], text) for name, text in test), contends)
-            for test in winner.tests
+            for test in rule.tests
         )
         return reduce(or_, passed, nobody)
     # Several rows may contend for one, and each must beat the winner before it.
-    count, winners = len(winner.dates), []
+    count, winners = len(rule.dates), []
     holding: dict[str, list[Any]] = {}
     for index, key, *times in dates.filter(contends.gather(dates["index"])).iter_rows():
         incoming, existing = times[:count], holding.get(key) or times[count:]

@@ -109,11 +109,11 @@ def forget_temporary_history(transaction: Transaction, token: int) -> None:
 
 
 class History:
-    def __init__(self, context: RunContext[EptsJob], of: Pass) -> None:
+    def __init__(self, context: RunContext[EptsJob], pass_: Pass) -> None:
         self.job, self.db, attempt = context.job, context.home.db, Attempt(context)
         self.token, self.series = attempt.token, attempt.series
         self.name = in_stage_schema(self.job, self.db, HISTORY)
-        if of.operation.do_not_write_operation_history:
+        if pass_.operation.do_not_write_operation_history:
             self.name = TEMPORARY_HISTORY
         self.sql_name = self.db.quote(self.name)
         self.rejects = RejectedRows()
@@ -180,7 +180,7 @@ class History:
         parts = [self._read(connection, f"{rows} AND {at}") for at in at_slots(ids, DENSE)]
         return pl.concat([ENTRY.to_frame(), *parts]).filter(pl.col(ID).is_in(ids.implode()))
 
-    def of(self, connection: sa.Connection, route: TableRoute, ids: pl.Series) -> pl.DataFrame:
+    def entries(self, connection: sa.Connection, route: TableRoute, ids: pl.Series) -> pl.DataFrame:
         """Return this attempt's entries for these keys."""
         return self._read_at(connection, self.current(route), ids)
 

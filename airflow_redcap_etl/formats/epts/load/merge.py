@@ -99,15 +99,15 @@ class Merge:
         rows = rows.filter(~_IS_REJECTED)
         if route.identifies_rows:
             identified, rows = self._identified(route, rows)
-            decided.append(self._noted(route, self._overwrite(route, identified)))
+            decided.append(self._track_waiting(route, self._overwrite(route, identified)))
         if (is_there := key_map.are_there_without_key(rows)).any():
             decided.append(_as(KEPT, rows.filter(is_there)))
             rows = rows.filter(~is_there)
         while rows.height:
             wave, rows = next_wave(self._table(route), rows)
             is_new = wave[OUTCOME] == INSERTED
-            decided.append(self._noted(route, self._overwrite(route, wave.filter(~is_new))))
-            decided.append(self._noted(route, self._insert(route, wave.filter(is_new))))
+            decided.append(self._track_waiting(route, self._overwrite(route, wave.filter(~is_new))))
+            decided.append(self._track_waiting(route, self._insert(route, wave.filter(is_new))))
             key_map.record(decided[-2:])
         self._record(route, decided)
 
@@ -122,7 +122,7 @@ class Merge:
         given = rows.select(keys.IDENTIFIED if route.generates_key else route.key.names)
         given.columns = list(route.key.names)
         targets = self._table(route).find(given, [route.key.names])
-        # A kept key that is not there yet is a new row's. A key of the destination's own is not.
+        # An unknown key means a new row only if keys are kept. Otherwise the row is rejected.
         is_lost = given.to_series().is_not_null() & targets.is_null() & route.generates_key
         value = pl.lit(keys.as_text(given.to_series()))
         reason, field = pl.lit("the identified row is not there"), pl.lit(route.key.names[0])
@@ -155,7 +155,7 @@ class Merge:
         rows = self._remapped(route, rows.filter(~is_absent), route.relations)
         decided = [_as(ABSENT, absent), _as(REJECTED, rows.filter(_IS_REJECTED))]
         rows = rows.filter(~_IS_REJECTED).with_columns(pl.lit(UPDATED).alias(OUTCOME))
-        decided.append(self._noted(route, self._overwrite(route, rows)))
+        decided.append(self._track_waiting(route, self._overwrite(route, rows)))
         self._record(route, decided)
 
     def _delete(self, route: TableRoute, rows: pl.DataFrame) -> None:
@@ -213,7 +213,7 @@ class Merge:
         ]
         return rows
 
-    def _noted(self, route: TableRoute, rows: pl.DataFrame) -> pl.DataFrame:
+    def _track_waiting(self, route: TableRoute, rows: pl.DataFrame) -> pl.DataFrame:
         """Note which of these rows still wait for a parent, so that ``_repair`` links them."""
         waits = [pl.col(reference(each)).is_not_null() for each in route.relations if each.is_late]
         if (waiting := rows.filter(~_IS_REJECTED, pl.any_horizontal(False, *waits))).height:
@@ -268,9 +268,8 @@ def _without_late_parents(route: TableRoute, rows: pl.DataFrame) -> pl.DataFrame
 def _linked_among_themselves(route: TableRoute, rows: pl.DataFrame) -> pl.DataFrame:
     """Link each row to a parent that is inserted just before it, which spares an update."""
     order = pl.int_range(pl.len())
-    order = (
-        (order + 1) % pl.len() if route.generates_key else order
-    )  # as DestinationTable.insert has it
+    if route.generates_key:  # DestinationTable.insert then writes the last row first
+        order = (order + 1) % pl.len()
     for relation in route.relations:
         column, source_key = reference(relation), route.extraction.key
         if (

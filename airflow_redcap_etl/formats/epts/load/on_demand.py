@@ -70,7 +70,7 @@ class OnDemandRows:
         return keys.as_text(found.to_series()).alias(TARGET)
 
     def _uuids(self, demand: OnDemand, rows: pl.DataFrame) -> pl.DataFrame:
-        """Rows that look for the same thing get the same new uuid. NULL equals nothing."""
+        """Return each row's uuid. Rows that seek the same values, none NULL, share a new one."""
         probe, job = demand.probe, self.table.route.scope.job
         assert probe
         asked = rows.select(probe.arguments)
@@ -111,10 +111,10 @@ class OnDemandRows:
             own = keys.as_text(rows[uuid.name])
             rows = rows.with_columns(own.fill_null(_uuids(route.number, rows[ID])))
         connection = self.table.connection
-        known = self.history.of(connection, route, rows[ID])[ID]
+        known = self.history.entries(connection, route, rows[ID])[ID]
         if (new := rows.filter(~pl.col(ID).is_in(known.implode()))).height:
             self._create(route, new.unique(ID, keep="first", maintain_order=True))
-        placed = self.history.of(connection, route, rows[ID])
+        placed = self.history.entries(connection, route, rows[ID])
         return rows.select(ID).join(placed, ID, "left", maintain_order="left")[TARGET]
 
     def _override(self, route: TableRoute, demand: OnDemand, rows: pl.DataFrame) -> pl.Series:

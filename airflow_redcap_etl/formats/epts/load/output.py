@@ -37,7 +37,7 @@ def _path(context: Context, route: FileRoute) -> Path:
 
 
 def _is_printed(context: Context, route: FileRoute) -> bool:
-    """Under Airflow the console is a task's log, so the rows go to a file instead."""
+    """Say whether rows are printed. Under Airflow they would reach the log, so go to a file."""
     return route.output == "console" and context.run.is_outside_airflow
 
 
@@ -185,7 +185,7 @@ def assemble(context: Context, plan: Plan) -> None:
         with context.home.db.named_lock(str(path)):
             with _in_turn(context):
                 path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            _append(context, path, routes, plan.of.name)
+            _append(context, path, routes, plan.pass_.name)
         if routes[0].output == "console":
             log(context, f"The console's rows are kept out of the log, and are in {path}.")
         else:
@@ -203,12 +203,12 @@ def _append(context: Context, path: Path, routes: list[FileRoute], operation: st
             segments = [replace(s, end=min(s.end, lengths[0])) for s in segments]
         staying = _staying(context, segments)
         if any(each.attempt is None and each not in staying for each in segments):
-            _set_aside(context, path)
+            _keep_backup(context, path)
         _rewrite(context, path, routes, staying, own)
     attempt.once(name, int, lambda: 0, 1)
 
 
-def _set_aside(context: Context, path: Path) -> None:
+def _keep_backup(context: Context, path: Path) -> None:
     """Keep a copy of rows that are only presumed to be this process's."""
     copy = context.job.root / "process_status" / f"replaced-{Attempt(context).token:x}-{path.name}"
     with path.open("rb") as old, writing(copy, "wb") as file:

@@ -27,7 +27,7 @@ REFERENCE, STATE = "_etl_reference", "_etl_state"
 # Why a reference has no target. The last one may yet get one.
 NOT_IN_SOURCE, NOT_IN_DESTINATION = "not in the source", "not in the destination"
 NOT_PLACED, NOT_YET = "rejected", "not yet loaded"
-# It is passed and never stored: a reference cycle would keep each page's frames in memory.
+# Loads missing parents. Never store it: a reference cycle would keep each page's frames in memory.
 Load = Callable[[TableRoute, pl.DataFrame], None] | None
 
 
@@ -137,13 +137,13 @@ class Parents:
     ) -> pl.DataFrame:
         """Find rows by this attempt's history, else by unique key, else by loading them."""
         ids = ids.unique(maintain_order=True)
-        entries = self.history.of(self.connection, route, ids)
+        entries = self.history.entries(self.connection, route, ids)
         parts = [_placed(entries)]
         ids = ids.filter(~ids.is_in(parts[0][ID].implode()))
         is_coming = ids.is_in(coming.implode())
         parts.append(_without_target(ids.filter(is_coming), NOT_YET))
         if len(ids := ids.filter(~is_coming)):
-            with self._guard(route, ids, bool(load)) as is_circular:
+            with self._cycle_guard(route, ids, bool(load)) as is_circular:
                 if is_circular:
                     parts.append(_without_target(ids, NOT_PLACED if load else NOT_YET))
                 else:
@@ -169,7 +169,7 @@ class Parents:
         yield _without_target(rows[ID].filter(is_refused), NOT_PLACED)
         if (rows := rows.filter(~is_refused)).height and load:
             load(route, rows)
-            yield _placed(self.history.of(self.connection, route, rows[ID]))
+            yield _placed(self.history.entries(self.connection, route, rows[ID]))
         yield _without_target(rows[ID], NOT_PLACED if load else NOT_YET)
 
     def _find(self, route: TableRoute, rows: pl.DataFrame) -> pl.Series:
@@ -187,7 +187,7 @@ class Parents:
         return table.find(rows, [*route.identifying_keys, *mapped])
 
     @contextmanager
-    def _guard(self, route: TableRoute, ids: pl.Series, may_load: bool) -> Iterator[bool]:
+    def _cycle_guard(self, route: TableRoute, ids: pl.Series, may_load: bool) -> Iterator[bool]:
         """Yield whether the search for these rows has come back to them in a circle."""
         if len(self._seeking) > MAX_DEPTH:
             cause = f"The unique key of '{route.name}' leads through over {MAX_DEPTH} parents."

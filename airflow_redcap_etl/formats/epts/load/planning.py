@@ -101,26 +101,28 @@ def _plans(context: Context) -> dict[str, Plan]:
     return context.run.resources.once((context.job, "plans"), dict)
 
 
-def new_plan(context: Context, of: Pass) -> Plan:
+def new_plan(context: Context, pass_: Pass) -> Plan:
     def expand(name: str, read: Callable[[], DynamicRows]) -> DynamicRows:
-        return (
-            read() if context.is_dry else Attempt(context).once(f"rows {name}", DynamicRows, read)
-        )
+        if context.is_dry:
+            return read()
+        return Attempt(context).once(f"rows {name}", DynamicRows, read)
 
     def targets(route: TableRoute, ids: pl.Series) -> pl.Series:
-        return ids.clear(len(ids)) if context.is_dry else History(context, of).targets(route, ids)
+        if context.is_dry:
+            return ids.clear(len(ids))
+        return History(context, pass_).targets(route, ids)
 
-    return Plan(scope_of(context), of, expand, targets, period_of(context, window_of(context)))
+    return Plan(scope_of(context), pass_, expand, targets, period_of(context, window_of(context)))
 
 
-def plan_of(context: Context, of: Pass) -> Plan:
+def plan_of(context: Context, pass_: Pass) -> Plan:
     """Return an operation's plan, which the steps in one interpreter share."""
     source_of(context)  # which must still be the one that the run began with
-    if of.name not in (plans := _plans(context)):
-        plan = new_plan(context, of)
+    if pass_.name not in (plans := _plans(context)):
+        plan = new_plan(context, pass_)
         raise_on_errors(plan.problems)
-        plans[of.name] = plan
-    return plans[of.name]
+        plans[pass_.name] = plan
+    return plans[pass_.name]
 
 
 def forget_plans(context: Context) -> None:

@@ -17,11 +17,12 @@ from airflow_redcap_etl.formats.epts.plan.planner import Plan
 
 LOADED, NOT_LOADED = "FULL_LOADED", "NOT_LOADED"
 PARTLY_LOADED, FAILED = "PARTIALY_LOADED", "NOT_LOADED_DUE_ERRORS"
-_TYPES = [
+_TYPES = (  # of STATE_COLUMNS
     standard_type("int"),
     standard_type("varchar", 30),
-    *map(standard_type, ("timestamp", "text")),
-]
+    standard_type("timestamp"),
+    standard_type("text"),
+)
 
 
 def _stage_table(extraction: Extraction) -> tuple[TableSchema, list[str]]:
@@ -46,7 +47,7 @@ def create_stage_tables(plan: Plan) -> None:
 
 
 class ProcessingState:
-    """Takes rows with their key, their status as the outcome, and their error as the reason."""
+    """Writes the states of rows, given as their ID, status (OUTCOME) and error (REASON)."""
 
     def __init__(self, extraction: Extraction, connection: sa.Connection, now: datetime) -> None:
         self.extraction, self.connection, self.db = extraction, connection, extraction.reader.db

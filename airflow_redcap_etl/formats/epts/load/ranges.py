@@ -81,10 +81,10 @@ def _by_size(extraction: Extraction, span: Span) -> list[Span]:
     return [Span(*pair) for pair in pairwise([span.above, *ends, span.up_to])]
 
 
-def ranges_of(context: Context, of: Pass, unit: Unit) -> list[Span]:
+def ranges_of(context: Context, pass_: Pass, unit: Unit) -> list[Span]:
     def make() -> list[Span]:
         job = context.job
-        rows = job.rows_per_commit(of.operation) * job.settings.commits_per_task
+        rows = job.rows_per_commit(pass_.operation) * job.settings.commits_per_task
         spans = cut(unit.extraction, Span(), rows)
         step = ceil(len(spans) / MAX_TASKS)
         return [Span(*pair) for pair in pairwise([*(s.above for s in spans[::step]), None])]
@@ -92,11 +92,11 @@ def ranges_of(context: Context, of: Pass, unit: Unit) -> list[Span]:
     return Attempt(context).once(f"ranges {unit.name}", list[Span], make)
 
 
-def plan_ranges(context: Context, of: Pass) -> dict[str, int]:
+def plan_ranges(context: Context, pass_: Pass) -> dict[str, int]:
     """Return how many tasks each group has."""
-    if not context.is_dry and Attempt(context).has_verified(of):
+    if not context.is_dry and Attempt(context).has_verified(pass_):
         return {}
-    plan = plan_of(context, of)
+    plan = plan_of(context, pass_)
     finalizer_sql(context)
     check_files(context, plan)
     require_own_tables(context, plan)
@@ -113,29 +113,29 @@ def plan_ranges(context: Context, of: Pass) -> dict[str, int]:
         Attempt(context).once("validated", bool, lambda: True)
     if plan.routes:
         release_tables(context, plan)
-        _create_tables(context, of)
-        _adopt_history(context, of)
+        _create_tables(context, pass_)
+        _adopt_history(context, pass_)
         create_stage_tables(plan)
-    if of.operation.only_prepares:
+    if pass_.operation.only_prepares:
         return {}
     schedule: Schedule = {}
-    for group, units in plan_of(context, of).schedule().items():
+    for group, units in plan_of(context, pass_).schedule().items():
         work: Batch = []
         for unit in units:
-            numbers = range(len(ranges_of(context, of, unit)))
-            is_backwards = of.operation.action_type == "DELETE"
+            numbers = range(len(ranges_of(context, pass_, unit)))
+            is_backwards = pass_.operation.action_type == "DELETE"
             work += [(unit.name, n) for n in (numbers[::-1] if is_backwards else numbers)]
             if unit.group != group:
                 log(context, f"'{unit.group}' goes before '{group}', because of a foreign key.")
         size = ceil(len(work) / MAX_TASKS) or 1
         schedule[group] = list(in_groups(work, size))
     with context.home.transaction(exclusive=True) as transaction:
-        transaction.checkpoints.put(f"schedule {of.name}", schedule)
+        transaction.checkpoints.put(f"schedule {pass_.name}", schedule)
     return {group: len(batches) for group, batches in schedule.items()}
 
 
-def _create_tables(context: Context, of: Pass) -> None:
-    plan, history = plan_of(context, of), History(context, of)
+def _create_tables(context: Context, pass_: Pass) -> None:
+    plan, history = plan_of(context, pass_), History(context, pass_)
     db, wanted = history.db, dict(plan.scope.tables_to_create)
     with context.home.transaction(exclusive=True) as transaction:
         connection = transaction.connection
@@ -164,9 +164,9 @@ def _earlier_series(context: Context) -> list[str]:
     return list(dict.fromkeys(["", *names]))
 
 
-def _adopt_history(context: Context, of: Pass) -> None:
-    history, series = History(context, of), _earlier_series(context)
-    routes = plan_of(context, of).routes
+def _adopt_history(context: Context, pass_: Pass) -> None:
+    history, series = History(context, pass_), _earlier_series(context)
+    routes = plan_of(context, pass_).routes
     with context.home.transaction(exclusive=True) as transaction:
         for route in routes:
             key_map = KeyMap(DestinationTable(history.db, transaction.connection, route))

@@ -49,10 +49,10 @@ _LEAVING = {
 }
 
 
-def change_source(context: Context, of: Pass) -> Result:
+def change_source(context: Context, pass_: Pass) -> Result:
     if context.is_dry:
         return {}
-    plan = plan_of(context, of)
+    plan = plan_of(context, pass_)
     require_own_tables(context, plan)
     tables = [_SourceTable(context, plan, unit) for unit in plan.changing_source[::-1]]
     deleted = 0
@@ -61,8 +61,8 @@ def change_source(context: Context, of: Pass) -> Result:
         deleted += counts["deleted"]
         if not (counts["deleted"] and counts["held"]):
             break
-    if of.operation.deletes_source:
-        verb = "Moved" if of.operation.moves_source else "Deleted"
+    if pass_.operation.deletes_source:
+        verb = "Moved" if pass_.operation.moves_source else "Deleted"
         log(context, f"{verb} {counted(deleted, 'row')} from the source.")
     if held := counts["held"]:
         text = f"The source keeps {counted(held, 'row')} that other rows there refer to."
@@ -78,7 +78,7 @@ class _SourceTable:
 
     def __init__(self, context: Context, plan: Plan, unit: Unit) -> None:
         self.context, self.plan, self.unit = context, plan, unit
-        self.history, self.extraction = History(context, plan.of), unit.extraction
+        self.history, self.extraction = History(context, plan.pass_), unit.extraction
         self.db, self.table = unit.extraction.reader.db, unit.extraction.table
         routes = (route for each in plan.units for route in each.table_routes)
         self._readers = [route for route in routes if route.extraction.has_ids_of(self.extraction)]
@@ -114,8 +114,8 @@ class _SourceTable:
         """Return the rows' outcomes in every destination, each with the digest that it took."""
         with self.history.db.reading() as connection:
             return pl.concat(
-                self.history.of(connection, route, ids).join(
-                    Digests(DestinationTable(self.history.db, connection, route)).of(ids),
+                self.history.entries(connection, route, ids).join(
+                    Digests(DestinationTable(self.history.db, connection, route)).stored(ids),
                     ID,
                     "left",
                 )
@@ -183,20 +183,16 @@ class _SourceTable:
         return rows.with_columns(key.text(rows.select(key.names)).alias(ID), row_digests(rows))
 
     def _unreferenced(self, connection: sa.Connection, free: pl.DataFrame) -> pl.DataFrame:
-        """Return the rows that none refers to, as a cascade would delete a rejected child."""
+        """Return the rows that no other refers to, as a cascade would delete a rejected child."""
         db, table = self.db, self.table
         children = {each.extraction.table.name: each.extraction.table for each in self.plan.routes}
         for child in children.values():
-            for link in (
-                each for each in child.foreign_keys if same_table(each.parent, table.name)
-            ):
-                is_own = child.name == table.name and len(link.columns) == 1
-                also = [
-                    f"{db.quote(link.columns[0])} <> {db.quote(link.parent_columns[0])}"
-                ] * is_own
+            for link in (key for key in child.foreign_keys if same_table(key.parent, table.name)):
+                also = []
+                if child.name == table.name and len(link.columns) == 1:  # it may refer to itself
+                    also = [f"{db.quote(link.columns[0])} <> {db.quote(link.parent_columns[0])}"]
                 lookup = Lookup.by_columns(db, child.name, link.columns, link.columns, also)
                 values = free.select(Key.of(table, link.parent_columns).names)
-                free = free.filter(
-                    ~lookup.first_rows(values, partial(fetch, db, connection))[FOUND]
-                )
+                found = lookup.first_rows(values, partial(fetch, db, connection))
+                free = free.filter(~found[FOUND])
         return free

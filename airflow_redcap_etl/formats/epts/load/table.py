@@ -209,7 +209,7 @@ class DestinationTable:
         return pl.Series(key.name, numbers, pl.Int64)
 
     def insert(self, rows: pl.DataFrame) -> None:
-        """Insert rows. With keys of our making the last goes first, so none is taken meanwhile."""
+        """Insert rows. If we number them, the last goes first, which reserves the others' keys."""
 
         def write(some: pl.DataFrame) -> None:
             write_rows(self.db, self.connection, self.table, self._written(some))

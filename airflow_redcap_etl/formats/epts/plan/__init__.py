@@ -1,1 +1,1 @@
-"""A config held against its databases: what to read, how to map it, and what refers to what."""
+"""Plans a config against its databases: what to read, how to map it, and what refers to what."""

@@ -110,7 +110,7 @@ class Condition:
         return str(has_field or operation == "EXISTS")
 
     def _walk(self, node: exp.Expr) -> bool | Compute:
-        """Return its truth. What a known truth makes irrelevant may name things that are absent."""
+        """Return its truth. Parts that cannot matter are not read, so may name absent columns."""
         match node:
             case exp.Paren():
                 return self._walk(node.this)

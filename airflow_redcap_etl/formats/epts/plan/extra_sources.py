@@ -9,7 +9,7 @@ from airflow_redcap_etl.formats.epts.classes import find_class
 from airflow_redcap_etl.formats.epts.config import model
 from airflow_redcap_etl.formats.epts.plan import keys
 from airflow_redcap_etl.formats.epts.plan.conditions import Condition
-from airflow_redcap_etl.formats.epts.plan.joins import Joins, Selected, join_columns
+from airflow_redcap_etl.formats.epts.plan.joins import Joins, SelectList, join_columns
 from airflow_redcap_etl.formats.epts.plan.json_payloads import read_payloads
 from airflow_redcap_etl.formats.epts.plan.lookup import FOUND, POSITION, Lookup
 from airflow_redcap_etl.formats.epts.plan.row_queries import Arguments, RowQuery
@@ -20,10 +20,10 @@ from airflow_redcap_etl.formats.epts.plan.transformers import Transformers
 from airflow_redcap_etl.formats.epts.plan.values import (
     TYPES,
     Value,
-    placed,
     places_among,
     require,
     series_of,
+    with_location,
     with_value,
 )
 
@@ -73,7 +73,7 @@ class ExtraSources:
             return rows.drop(FOUND)
         if self._on_missing is None:
             return rows.filter(FOUND).drop(FOUND)
-        return with_value(self.scope, rows, FOUND, placed(check, conf, "")).drop(FOUND)
+        return with_value(self.scope, rows, FOUND, with_location(check, conf, "")).drop(FOUND)
 
     def add_table(self, conf: model.Joined, main: TableSchema | None, is_required: bool) -> None:
         """Add a table's first matching row. Without a main table, only its conditions count."""
@@ -93,7 +93,7 @@ class ExtraSources:
             given = arguments.of(template)
             if not template.takes_names:
                 reader.fetch(template.render({}))
-        selected = Selected(joins, self.sources)
+        selected = SelectList(joins, self.sources)
 
         def stage(rows: pl.DataFrame) -> pl.DataFrame:
             columns, order = selected.columns(), selected.order()
@@ -162,7 +162,9 @@ class ExtraSources:
             fields = [Field(name, TYPES["string"]) for name in output.fields]
             labels += [each.label for each in self.sources.add((output.name,), fields).columns]
         name = f"json.{conf.payload}"
-        read = placed(lambda r: read_payloads(payload.compute(r), outputs, labels), conf, "payload")
+        read = with_location(
+            lambda r: read_payloads(payload.compute(r), outputs, labels), conf, "payload"
+        )
 
         def stage(rows: pl.DataFrame) -> pl.DataFrame:
             rows = with_value(self.scope, rows, name, read)

@@ -16,7 +16,7 @@ from airflow_redcap_etl.formats.epts.job import NO_START
 from airflow_redcap_etl.formats.epts.plan import keys
 from airflow_redcap_etl.formats.epts.plan.conditions import Condition
 from airflow_redcap_etl.formats.epts.plan.extra_sources import ExtraSources, Stage
-from airflow_redcap_etl.formats.epts.plan.joins import Aliased, Joins, Selected
+from airflow_redcap_etl.formats.epts.plan.joins import AliasedTable, Joins, SelectList
 from airflow_redcap_etl.formats.epts.plan.lookup import FOUND, Lookup, among, stacked
 from airflow_redcap_etl.formats.epts.plan.scope import Scope, at, column
 from airflow_redcap_etl.formats.epts.plan.sources import Column, DataSource, DataSources
@@ -26,7 +26,7 @@ _SHORT = 255  # a column that holds no more characters or bytes than this is not
 STATE_COLUMNS = ("retry_count", "processing_status", "processing_date", "processing_error")
 
 
-class Written(NamedTuple):
+class WrittenTable(NamedTuple):
     """The table that an item has written, and how to learn where its source rows went."""
 
     table: TableSchema
@@ -40,7 +40,7 @@ class Ancestor(NamedTuple):
     conf: model.Source
     table: TableSchema
     destination: model.Destination
-    written: Written | None  # None if it goes to a file
+    written: WrittenTable | None  # None if it goes to a file
 
     def without_tracked_filter(self) -> "Ancestor":
         unfiltered = msgspec.structs.replace(self.conf, extra_condition_for_extract="")
@@ -55,7 +55,7 @@ class Extraction:
         fallback_key: str = "",
         ancestors: Sequence[Ancestor] = (),
     ) -> None:
-        """A child item's ancestors are given with its parent first."""
+        """Plan the query. A child item's ``ancestors`` start with its parent."""
         self.scope, self.conf, self.reader, self.ancestors = scope, conf, scope.source, ancestors
         self.table = scope.source_table(conf, fallback_key)
         if not self.table.primary_key:
@@ -64,7 +64,7 @@ class Extraction:
         self.key = keys.Key.of(self.table, self.table.primary_key)
         self.joins = Joins(scope, conf, self.table, [(a.conf, a.table) for a in ancestors])
         self.sources = DataSources()
-        self._selected = Selected(self.joins, self.sources)
+        self._selected = SelectList(self.joins, self.sources)
         self._stages: list[Stage] = []
         self.digested: list[str] = []  # the main table's columns that each row's digest covers
         self.ordering: list[str] = []  # the SQL that sorts a page, before its key does
@@ -80,7 +80,7 @@ class Extraction:
             inherited = self._add_ancestor(ancestor, aliased, inherited)
         self.sources.all += inherited
         joined = (self._selected.sources.get(t) for p in self.joins.lineage[1:2] for t in p.walk())
-        self.inherited_sources = {*filter(None, joined), *inherited}  # which its own come before
+        self.inherited_sources = {*filter(None, joined), *inherited}  # searched after its own
         if isinstance(conf, model.Source):
             if order := conf.query_ordering_info:
                 self.ordering = [self._sorted_by(order, name) for name in order.fields]
@@ -102,7 +102,7 @@ class Extraction:
         )
 
     def _add_ancestor(
-        self, ancestor: Ancestor, aliased: Aliased, inherited: list[DataSource]
+        self, ancestor: Ancestor, aliased: AliasedTable, inherited: list[DataSource]
     ) -> list[DataSource]:
         """Add what the ancestor's own rows have, and return the sources beyond the main query's."""
         selected = [s for each in aliased.walk() if (s := self._selected.sources.get(each))]
@@ -115,14 +115,16 @@ class Extraction:
             self._add_written(sources, aliased, conf.table_alias, ancestor.written)
         return sources.all[len(selected) :]
 
-    def key_of(self, aliased: Aliased) -> list[Column]:
+    def key_of(self, aliased: AliasedTable) -> list[Column]:
         """Return the columns of a joined table's primary key."""
         source, table = self._selected.sources[aliased], aliased.table
         return [Column(source, field) for field in keys.Key.of(table, table.primary_key).fields]
 
-    def _add_written(self, sources: DataSources, of: Aliased, name: str, written: Written) -> None:
+    def _add_written(
+        self, sources: DataSources, aliased: AliasedTable, name: str, written: WrittenTable
+    ) -> None:
         """Add the row that an ancestor's row has become in the destination."""
-        table, reader, own = written.table, self.scope.destination, self.key_of(of)
+        table, reader, own = written.table, self.scope.destination, self.key_of(aliased)
         assert reader
         source = sources.add((name,), table.fields, is_named_only=True, resolved=set(table.names))
 

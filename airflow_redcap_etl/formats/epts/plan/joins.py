@@ -17,7 +17,7 @@ Pairs = list[tuple[str, str]]  # a column of the joined table, and one of the ta
 
 
 @dataclass(eq=False)
-class Aliased:
+class AliasedTable:
     """One table of a FROM clause, with the tables that are joined to it."""
 
     alias: str
@@ -27,10 +27,10 @@ class Aliased:
     is_inner: bool = True
     repeats: bool = False  # several of its rows may match one row of the table that it joins
     on: list[str] = field(default_factory=list)
-    joined: list["Aliased"] = field(default_factory=list)
-    outer: list["Aliased"] = field(default_factory=list)  # whose columns its @names may stand for
+    joined: list["AliasedTable"] = field(default_factory=list)
+    outer: list["AliasedTable"] = field(default_factory=list)  # its @names may be their columns
 
-    def walk(self) -> list["Aliased"]:
+    def walk(self) -> list["AliasedTable"]:
         return [self, *(each for joined in self.joined for each in joined.walk())]
 
 
@@ -110,11 +110,11 @@ class Joins:
         table: TableSchema,
         ancestors: Sequence[tuple[model.Source, TableSchema]] = (),
     ) -> None:
-        """A child item's ancestors are given with its parent first."""
+        """Join the tables. A child item's ``ancestors`` start with its parent."""
         self.scope, self.db = scope, scope.source.db
         self.takes_row = isinstance(conf, model.Joined)  # it is looked up for another table's rows
         self._aliases: set[str] = set()
-        self.main = Aliased(self._alias(table, conf.table_alias), table, conf)
+        self.main = AliasedTable(self._alias(table, conf.table_alias), table, conf)
         self.conditions: list[str] = []
         self.shared_parent = None if self.takes_row else self._join_shared_parent(self.main, conf)
         self.lineage = [self.main]
@@ -138,10 +138,10 @@ class Joins:
         self._aliases.add(alias.lower())
         return alias
 
-    def column(self, of: Aliased, name: str) -> str:
-        return f"{self.db.quote(of.alias)}.{self.db.quote(name)}"
+    def column(self, aliased: AliasedTable, name: str) -> str:
+        return f"{self.db.quote(aliased.alias)}.{self.db.quote(name)}"
 
-    def _join(self, joined: Aliased, to: Aliased, on: JoinColumns) -> Aliased:
+    def _join(self, joined: AliasedTable, to: AliasedTable, on: JoinColumns) -> AliasedTable:
         pairs = on.pairs
         joined.on = on.sql(partial(self.column, joined), partial(self.column, to)) or ["1 = 1"]
         unique, own = (joined.table.primary_key, *joined.table.unique_keys), {a for a, _ in pairs}
@@ -153,11 +153,11 @@ class Joins:
         child = self.lineage[-1]
         assert isinstance(child.conf, model.Source)
         on = join_columns(self.scope, child.conf, child.table, table).reversed()
-        parent = self._join(Aliased(self._alias(table, conf.table_alias), table, conf), child, on)
-        self._join_shared_parent(parent, conf)
+        parent = AliasedTable(self._alias(table, conf.table_alias), table, conf)
+        self._join_shared_parent(self._join(parent, child, on), conf)
         self.lineage.append(parent)
 
-    def _join_shared_parent(self, to: Aliased, conf: model.Selection) -> Aliased | None:
+    def _join_shared_parent(self, to: AliasedTable, conf: model.Selection) -> AliasedTable | None:
         """Left-join the parent that shares the key, so that an orphan is rejected, not missed."""
         table, source = to.table, self.scope.source
         names = [key.parent for key in table.foreign_keys if key.columns == table.primary_key]
@@ -175,10 +175,10 @@ class Joins:
         ):
             return None  # the config joins it itself
         pairs = list(zip(parent.primary_key, table.primary_key, strict=True))
-        joined = Aliased(self._alias(parent), parent, is_inner=False)
+        joined = AliasedTable(self._alias(parent), parent, is_inner=False)
         return self._join(joined, to, JoinColumns(pairs))
 
-    def _join_aux(self, to: Aliased, conf: model.Selection) -> None:
+    def _join_aux(self, to: AliasedTable, conf: model.Selection) -> None:
         has_siblings, optional = len(conf.aux_extract_table) > 1, []
         for aux in conf.aux_extract_table:
             # RIGHT adds only rows that lack the main table's key, which no range holds.
@@ -190,49 +190,51 @@ class Joins:
             self.conditions.append(f"({' OR '.join(optional)})")
 
     def _join_table(
-        self, to: Aliased, conf: model.Joined, is_inner: bool, outer: list[Aliased]
+        self, to: AliasedTable, conf: model.Joined, is_inner: bool, outer: list[AliasedTable]
     ) -> str:
         """Join a table with its joins. Return a column that is NULL only where it has no row."""
         table = self.scope.source_table(conf)
         on = join_columns(self.scope, conf, table, to.table)
         alias, is_data = self._alias(table, conf.table_alias), not conf.do_not_use_as_datasource
-        joined = Aliased(alias, table, conf, is_data, is_inner, outer=outer)
+        joined = AliasedTable(alias, table, conf, is_data, is_inner, outer=outer)
         self._join_aux(self._join(joined, to, on), conf)
         name = on.pairs[0][0] if on.pairs else (table.primary_key or table.names)[0]
         return self.column(joined, name)
 
-    def _add_conditions(self, of: Aliased) -> None:
-        conf = of.conf
+    def _add_conditions(self, aliased: AliasedTable) -> None:
+        conf = aliased.conf
         if conf and (written := conf.extra_condition_for_extract.strip()):
-            self.conditions.append(self._condition(of, conf, "extraConditionForExtract", written))
+            self.conditions.append(self._condition(aliased, "extraConditionForExtract", written))
         if isinstance(conf, model.Joinable) and (written := conf.join_extra_condition.strip()):
-            is_in_join = conf.join_extra_condition_scope == "JOIN_CLAUSE" and of not in self.lineage
-            sql = self._condition(of, conf, "joinExtraCondition", written)
-            (of.on if is_in_join else self.conditions).append(sql)
+            in_where = conf.join_extra_condition_scope == "WHERE_CLAUSE" or aliased in self.lineage
+            sql = self._condition(aliased, "joinExtraCondition", written)
+            (self.conditions if in_where else aliased.on).append(sql)
 
-    def _condition(self, of: Aliased, conf: model.Selection, key: str, written: str) -> str:
+    def _condition(self, aliased: AliasedTable, key: str, written: str) -> str:
         """Return a table's condition as SQL. An ambiguous column is taken to be that table's."""
-        others = [each.table for each in self.main.walk() if each is not of]
+        conf = aliased.conf
+        assert conf
+        others = [each.table for each in self.main.walk() if each is not aliased]
 
         def qualified(reference: user_sql.Reference) -> str | None:
-            own = None if reference.table else of.table.field(reference.name)
+            own = None if reference.table else aliased.table.field(reference.name)
             is_shared = any(table.field(reference.name) for table in others)
-            return self.column(of, own.name) if own and is_shared else None
+            return self.column(aliased, own.name) if own and is_shared else None
 
         def outer_column(place: Placeholder) -> str:
-            for each in of.outer:
+            for each in aliased.outer:
                 if found := each.table.field(place.name):
                     return self.column(each, found.name)
             raise conf.error(key, str(unresolved(place.name, list(self.scope.values))))
 
-        sql = self.scope.sql(conf, key, written, self.takes_row or bool(of.outer))
-        if not conf.table_alias and of.alias != of.table.name.name:
-            alias = self.db.quote(of.alias)
-            sql = user_sql.rename_qualifier(sql, self.db, of.table.name.name, alias)
+        sql = self.scope.sql(conf, key, written, self.takes_row or bool(aliased.outer))
+        if not conf.table_alias and aliased.alias != aliased.table.name.name:
+            alias = self.db.quote(aliased.alias)
+            sql = user_sql.rename_qualifier(sql, self.db, aliased.table.name.name, alias)
         sql = user_sql.replace_columns(sql, self.db, qualified)
-        return f"({fill(sql, self.db.sql_dialect, '@', outer_column) if of.outer else sql})"
+        return f"({fill(sql, self.db.sql_dialect, '@', outer_column) if aliased.outer else sql})"
 
-    def _named(self, each: Aliased) -> str:
+    def _named(self, each: AliasedTable) -> str:
         return f"{self.db.quote(each.table.name)} {self.db.quote(each.alias)}"
 
     def tables(self, filtered: bool = True) -> str:
@@ -247,12 +249,12 @@ class Joins:
         return " AND ".join([*more, *(self.conditions if filtered else ())]) or "1 = 1"
 
 
-class Selected:
+class SelectList:
     """Holds the data sources of one SELECT."""
 
     def __init__(self, joins: Joins, sources: DataSources) -> None:
         self.joins = joins
-        self.sources: dict[Aliased, DataSource] = {}
+        self.sources: dict[AliasedTable, DataSource] = {}
         for each in joins.main.walk():
             if each.is_data:
                 table = each.table

@@ -46,7 +46,7 @@ def _objects(text: str | bytes | None, outputs: Sequence[model.JsonOutput]) -> l
 
 
 def _column(values: list[Any]) -> pl.Series:
-    """Whole numbers stay numbers, so that queries can look them up together."""
+    """Return a column of text, or else of whole numbers, which queries can look up together."""
     if all(value is None or (type(value) is int and abs(value) < 2**63) for value in values):
         return pl.Series(values, dtype=pl.Int64)
     return pl.Series(map(_text, values), dtype=pl.String)

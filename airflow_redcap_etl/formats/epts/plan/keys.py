@@ -101,8 +101,8 @@ class Key:
         """Turn the result of ``text`` back into columns."""
         parts = texts.to_frame(self.names[0])
         if len(self.fields) > 1:
-            shape = pl.Struct(dict.fromkeys(self.names, pl.String))
-            parts = texts.str.json_decode(shape).struct.unnest()
+            dtype = pl.Struct(dict.fromkeys(self.names, pl.String))
+            parts = texts.str.json_decode(dtype).struct.unnest()
         return pl.DataFrame([_typed(parts[field.name], field) for field in self.fields])
 
 

@@ -28,13 +28,13 @@ from airflow_redcap_etl.formats.epts.plan.values import (
     chosen,
     constant,
     overlaid,
-    placed,
     series_of,
+    with_location,
     with_value,
 )
 
 CARRIED = (keys.ID, keys.OCCURRENCE, keys.REASON, keys.FIELD, keys.VALUE, keys.JOINED, keys.DIGEST)
-# The README's spelling has a slip.
+# The second is a typo in epts-etl's README, which users copy.
 PARENT_FIELDS = ("parent_field_in_datasource_object", "parent_field_oin_datasource_object")
 
 
@@ -198,7 +198,7 @@ class Mapping:
             return branches[0][1]
         values = [(applies, feed.resolved_value) for applies, feed in branches]
         value = chosen(values, self._default(field) or self._schema_default(field))
-        value = value._replace(compute=placed(value.compute, confs[-1], "applyCondition"))
+        value = value._replace(compute=with_location(value.compute, confs[-1], "applyCondition"))
         origins = {feed.origin for _, feed in branches}
         resolutions = {feed.resolution for _, feed in branches}
         return Feed.computed(field.name, value)._replace(
@@ -261,12 +261,12 @@ class Mapping:
                     self.feeds[field.name] = given[field.name]
                 elif is_automatic and (found := self._find(field.name, self.conf, "mapping")):
                     self.feeds[field.name] = Feed.of(found)
-                elif field.name not in optional and (value := self._unfed(table, field)):
+                elif field.name not in optional and (value := self._unmapped_value(table, field)):
                     self.feeds[field.name] = Feed.computed(field.name, value)
         raise_on_errors(problems)
         self._whole_numbers = {field.name for field in needed if field.type.kind == "integer"}
 
-    def _unfed(self, table: TableSchema, field: Field) -> Value | None:
+    def _unmapped_value(self, table: TableSchema, field: Field) -> Value | None:
         """Return the value for a column that nothing maps, or None to leave it to the database."""
         conf = self.conf
         if default := self._default(field):

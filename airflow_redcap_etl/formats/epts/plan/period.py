@@ -7,7 +7,7 @@ from datetime import datetime, time
 from airflow_redcap_etl.databases.schema import Field
 from airflow_redcap_etl.formats.epts.config import model
 from airflow_redcap_etl.formats.epts.job import PARAMETER, TIME_PARAMETERS
-from airflow_redcap_etl.formats.epts.plan.joins import Aliased, Joins
+from airflow_redcap_etl.formats.epts.plan.joins import AliasedTable, Joins
 
 # OpenMRS stamps these whether or not an item lists them.
 USUAL_DATES = ("date_created", "date_changed", "date_voided", "date_retired")
@@ -42,7 +42,7 @@ class Period:
             terms.append(" AND ".join(undated))
         return f"({' OR '.join(terms)})"
 
-    def _within(self, joins: Joins, table: Aliased, field: Field) -> str:
+    def _within(self, joins: Joins, table: AliasedTable, field: Field) -> str:
         column, start = joins.column(table, field.name), self.start
         if start and field.type.kind == "date":
             start = datetime.combine(start.date(), time())
@@ -56,7 +56,7 @@ def date_text(moment: datetime) -> str:
     return str(moment.date() if moment.time() == time() else moment)
 
 
-def _dates(table: Aliased, listed: Iterable[str]) -> list[Field]:
+def _dates(table: AliasedTable, listed: Iterable[str]) -> list[Field]:
     own = table.conf.observation_date_fields if table.conf else ()
     found = map(table.table.field, (*own, *listed, *USUAL_DATES))
     return list({field.name: field for field in found if field}.values())

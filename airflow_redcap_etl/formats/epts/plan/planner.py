@@ -13,7 +13,7 @@ from airflow_redcap_etl.databases.schema import TableName
 from airflow_redcap_etl.formats.epts.config import model
 from airflow_redcap_etl.formats.epts.job import Pass
 from airflow_redcap_etl.formats.epts.plan import relations
-from airflow_redcap_etl.formats.epts.plan.extraction import Ancestor, Extraction, Written
+from airflow_redcap_etl.formats.epts.plan.extraction import Ancestor, Extraction, WrittenTable
 from airflow_redcap_etl.formats.epts.plan.keys import ID, REASON, digest
 from airflow_redcap_etl.formats.epts.plan.on_demand import plan_on_demand
 from airflow_redcap_etl.formats.epts.plan.period import Period
@@ -23,9 +23,8 @@ from airflow_redcap_etl.formats.epts.plan.scope import Scope
 
 MAX_DYNAMIC_ROWS = 1000  # Airflow maps a task 1,024 times at most
 DynamicRows = dict[str, dict[str, Any]]  # by key
-Expand = Callable[
-    [str, Callable[[], DynamicRows]], DynamicRows
-]  # reads the rows, or recalls them by name
+# Reads the rows, or returns those that are stored under this name.
+Expand = Callable[[str, Callable[[], DynamicRows]], DynamicRows]
 Targets = Callable[[TableRoute, pl.Series], pl.Series]  # where these source rows went, if known
 
 
@@ -46,9 +45,9 @@ def dynamic_rows(scope: Scope, conf: model.Selection, key: str | None = None) ->
 
 class Plan:
     def __init__(
-        self, scope: Scope, of: Pass, expand: Expand, targets: Targets, period: Period | None
+        self, scope: Scope, pass_: Pass, expand: Expand, targets: Targets, period: Period | None
     ) -> None:
-        self.scope, self.of, self.operation = scope, of, of.operation
+        self.scope, self.pass_, self.operation = scope, pass_, pass_.operation
         self._targets, self._period = targets, period
         self._expansions: dict[model.Selection, DynamicRows] = {}  # which an item's children share
         self._units: dict[tuple[model.Item | None, str], Unit] = {}  # by item and dynamic row
@@ -59,13 +58,13 @@ class Plan:
         self._listed = {name.rpartition(".")[2].lower() for name in config.related_etl_src_tables}
         self._idle_items: list[tuple[model.Item, Scope]] = []  # items that are not run
         scope.tables_to_create.clear()
-        groups = {id(item): group for group, item in of.items.items()}
+        groups = {id(item): group for group, item in pass_.items.items()}
         untested = config.etl_item_configuration if config.testing_etl_item_configuration else ()
         for item in untested or scope.job.items:
             if id(item) not in groups:
                 self._idle_items.append((item, scope))
                 self._list(item, scope)
-        for group, item in of.items.items():
+        for group, item in pass_.items.items():
             with model.collecting(self.problems):
                 self._add_item(group, item, expand)
         for route in self.routes:  # which grows as parents are found
@@ -84,7 +83,7 @@ class Plan:
                 self._listed.add(scope.name_of(conf).name.lower())
 
     def _add_item(self, group: str, item: model.Item, expand: Expand) -> None:
-        name, rows = f"{self.of.name}.{group}", DynamicRows({"": {}})
+        name, rows = f"{self.pass_.name}.{group}", DynamicRows({"": {}})
         if conf := item.etl_item_src_conf:
             if conf not in self._expansions:
                 read = partial(dynamic_rows, self.scope.with_row({}), conf)
@@ -104,7 +103,7 @@ class Plan:
                 return  # what is wrong with the parent is reported, or it is not run
             route, written = parent.routes[item.parent_destination()], None
             if isinstance(route, TableRoute) and route.key.fields:
-                written = Written(route.table, route.key, partial(self._targets, route))
+                written = WrittenTable(route.table, route.key, partial(self._targets, route))
                 parent_route = route
             nearest = Ancestor(item.parent.source, parent.extraction.table, route.conf, written)
             ancestors = [nearest, *parent.extraction.ancestors]
@@ -123,7 +122,7 @@ class Plan:
             unit.ignores_period = not condition
 
     def _unit_name(self, group: str, key: str, extraction: Extraction) -> str:
-        return f"{digest(f'{self.of.name}.{group}', key, extraction.table.name):x}"
+        return f"{digest(f'{self.pass_.name}.{group}', key, extraction.table.name):x}"
 
     def _add_route(
         self,
@@ -138,7 +137,7 @@ class Plan:
             return
         route = TableRoute(unit.extraction, conf, self.operation, name, item, parent=parent)
         if not item.etl_item_src_conf:
-            route.numbers.append(route.number_as(f"{self.of.name}.parents"))
+            route.numbers.append(route.number_as(f"{self.pass_.name}.parents"))
         unit.routes.append(route)
         self.routes += [route, *plan_on_demand(route)]
         if route.to_create:
@@ -239,7 +238,7 @@ class Plan:
     ) -> TableRoute:
         key = item.manual_map_primary_key_on_field
         extraction = Extraction(self.scope.with_row({}), item.source, key)
-        name = f"{self.of.name}.parents"
+        name = f"{self.pass_.name}.parents"
         return TableRoute(extraction, conf, self.operation, name, item, only_finds=only_finds)
 
     @property
@@ -258,7 +257,7 @@ class Plan:
         source, destination = self.scope.source, self.scope.destination
         is_in_place = destination is not None and source.identity == destination.identity
         seen: set[Unit] = set()
-        groups: dict[str, list[Unit]] = {group: [] for group in self.of.items}
+        groups: dict[str, list[Unit]] = {group: [] for group in self.pass_.items}
 
         def visit(unit: Unit, group: str) -> None:
             seen.add(unit)

@@ -9,7 +9,7 @@ from airflow_redcap_etl.formats.epts.plan.keys import HIDDEN, Key
 from airflow_redcap_etl.formats.epts.plan.mapping import Feed
 from airflow_redcap_etl.formats.epts.plan.routes import Relation, TableRoute, Unit
 from airflow_redcap_etl.formats.epts.plan.scope import column
-from airflow_redcap_etl.formats.epts.plan.values import NULL, TYPES, Value, placed
+from airflow_redcap_etl.formats.epts.plan.values import NULL, TYPES, Value, with_location
 
 
 def same_table(one: TableName, other: TableName) -> bool:
@@ -68,7 +68,7 @@ def resolved_as(route: TableRoute, relation: Relation) -> Iterator[tuple[Relatio
         yield relation, not is_resolved
         return
     flag = f"{HIDDEN}final_{name}"
-    truths = Value(placed(is_resolved, route.conf, "mapping"), TYPES["boolean"])
+    truths = Value(with_location(is_resolved, route.conf, "mapping"), TYPES["boolean"])
     route.mapping.feeds[flag] = Feed.computed(flag, truths)
     for text in ("0", "1"):
         yield replace(relation, condition=(*relation.condition, (flag, text))), text == "0"

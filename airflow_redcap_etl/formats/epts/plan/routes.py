@@ -96,7 +96,7 @@ class FileRoute(Route):
 
 
 @dataclass(frozen=True)
-class Winner:
+class OverwriteRule:
     """Says when an incoming row overwrites the one that it duplicates."""
 
     tests: Sequence[Test] = ()  # on its own values; an empty test always passes
@@ -139,7 +139,7 @@ class TableRoute(Route):
         self.generates_key = self._may_generate_key and not self.keeps_keys
         self._map()
         self._implied = self._implied_keys()
-        self.winner = self._winner()
+        self.overwrite_rule = self._overwrite_rule()
         if (operation.deletes_source or self.extraction.is_tracked) and not self.only_finds:
             self.extraction.take_digests()
         if operation.action_type != "CREATE" and not self.only_finds and not self.finding_keys:
@@ -284,17 +284,17 @@ class TableRoute(Route):
     def test_of(self, pairs: Sequence[model.NamedValue]) -> Test:
         return tuple((self.mapped(pair.name, pair, "name"), pair.value) for pair in pairs)
 
-    def _winner(self) -> Winner:
+    def _overwrite_rule(self) -> OverwriteRule:
         conf = self.conf
         if not self._inserts:
-            return Winner()
+            return OverwriteRule()
         inherited = None if self.is_on_demand else self.extraction.conf.on_conflict
         if (on_conflict := conf.on_conflict or inherited) == "UPDATE_EXISTING":
-            return Winner(tests=[()])
+            return OverwriteRule(tests=[()])
         if on_conflict == "KEEP_EXISTING":
-            return Winner()
+            return OverwriteRule()
         if tests := [self.test_of(pairs) for pairs in conf.winning_record_fields_info if pairs]:
-            return Winner(tests=tests)
+            return OverwriteRule(tests=tests)
         dates = []
         for name in conf.observation_date_fields:  # files give one list to all their tables
             if (found := self.table.field(name)) and found.name in self.mapping.feeds:
@@ -302,7 +302,7 @@ class TableRoute(Route):
             else:
                 cause = f"'{self.name}' is given no column '{name}', so that date is not compared."
                 self.warnings.append(conf.problem("observationDateFields", cause, is_warning=True))
-        return Winner(dates=tuple(dates))
+        return OverwriteRule(dates=tuple(dates))
 
     def _usable(self, keys: Sequence[Columns]) -> list[Columns]:
         given = set(self.mapping.feeds) - set(self.key.names if self.generates_key else ())

@@ -130,7 +130,7 @@ class Scope:
         return TableName(name.name, name.schema or schema)
 
     @cached_property
-    def _neighbour(self) -> str | None:
+    def _destination_schema(self) -> str | None:
         """Return the destination's schema, if the source's connection reaches it."""
         if self.destination is None:
             return None
@@ -138,16 +138,16 @@ class Scope:
         return str(schema) if server and tuple(server) == self.source.identity[:-1] else None
 
     def _in_destination(self, name: str) -> TableName | None:
-        if not self._neighbour or self.source.describe(TableName(name)):
+        if not self._destination_schema or self.source.describe(TableName(name)):
             return None
-        there = TableName(name, self._neighbour)
+        there = TableName(name, self._destination_schema)
         return there if self.source.describe(there) else None
 
     def source_table(self, conf: model.Table, fallback_key: str = "") -> TableSchema:
         name = self.name_of(conf)
         if not name.schema:
             name = self._in_destination(name.name) or name
-        self.reads_destination |= name.schema == self._neighbour
+        self.reads_destination |= name.schema == self._destination_schema
         if (table := self.source.describe(name)) is None:
             raise self.source.missing(conf, name)
         return self.adjusted(table, conf, fallback_key)
@@ -178,5 +178,5 @@ class Scope:
             sql = user_sql.qualify_tables(user_sql.one_statement(sql, db), db, locate)
             if not takes_row and (left := user_sql.Template(sql, db).names):
                 raise unresolved(left[0], list(self.values))
-        self.reads_destination |= bool(self._neighbour and self._neighbour in sql)
+        self.reads_destination |= bool(self._destination_schema and self._destination_schema in sql)
         return sql

@@ -81,7 +81,7 @@ class Transformers:
         value = values.converted(value, conf.data_type)
         if conf.null_value_behavior in (ABORT, MARK):
             value = _not_null(value, "the value is NULL", conf.null_value_behavior)
-        return value._replace(compute=values.placed(value.compute, conf, self.key))
+        return value._replace(compute=values.with_location(value.compute, conf, self.key))
 
     def operand(self, text: str) -> Value:
         """Return an argument's value: a call, a quoted text, a number, a column or a parameter."""

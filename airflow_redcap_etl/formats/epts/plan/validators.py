@@ -17,8 +17,8 @@ from airflow_redcap_etl.formats.epts.plan.values import (
     TYPES,
     Value,
     constant,
-    placed,
     require,
+    with_location,
     with_value,
 )
 
@@ -57,12 +57,12 @@ class Validator:
             require(~(passes := self._passes(some)), self.failure, self.conf.behavior)
             return passes
 
-        return with_value(self.scope, rows, _CHECKED, placed(check, self.conf, "rule"))
+        return with_value(self.scope, rows, _CHECKED, with_location(check, self.conf, "rule"))
 
     def passes_without_row(self) -> bool:
         """Say whether a validator of the whole process passes."""
         row = pl.DataFrame({keys.ID: [""]}).with_columns(keys.NO_REJECT)
-        row = with_value(self.scope, row, _CHECKED, placed(self._passes, self.conf, "rule"))
+        row = with_value(self.scope, row, _CHECKED, with_location(self._passes, self.conf, "rule"))
         return bool(row[_CHECKED].item())
 
 

@@ -170,7 +170,7 @@ def chosen(branches: Sequence[tuple[Compute, Value]], otherwise: Value) -> Value
     )
 
 
-def placed(compute: Compute, node: model.Node, key: str) -> Compute:
+def with_location(compute: Compute, node: model.Node, key: str) -> Compute:
     """Return the computation, with the file, line and key added to its failures."""
 
     def at_place(rows: pl.DataFrame) -> pl.Series:

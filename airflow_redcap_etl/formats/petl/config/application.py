@@ -39,12 +39,12 @@ def find_application(job: Path) -> Path | None:
 
 @lru_cache(maxsize=16)
 def _documents(path: Path, text: str) -> list[dict[str, str]]:
-    """The result is cached by the text, as every file under it asks whether it is a job."""
+    """Parse the file once for each ``text``, as it is consulted for every job under it."""
     return [dict(flatten(document)) for document in read_maps(path)]
 
 
 def _relaxed(name: str) -> str:
-    """Spring binds ``petl.jobDir``, ``petl.job-dir`` and ``PETL_JOB_DIR`` alike."""
+    """Normalise a name as Spring does: ``petl.jobDir`` is ``petl.job-dir``, ``PETL_JOB_DIR``."""
     return re.sub(r"[\W_]", "", name).lower()
 
 
@@ -67,7 +67,7 @@ class Application:
 
     def _raw(self, name: str, *, always_relaxed: bool = False) -> str | None:
         names = [name]
-        # Or ${user} in a job would take $USER, which in PETL it does not.
+        # A bare name is not relaxed: in PETL, a job's ${user} does not take $USER.
         if always_relaxed or "." in name or name in self._written:
             plain = re.sub(r"[.\[]", "_", name).replace("]", "").upper()
             names += [plain.replace("-", ""), plain.replace("-", "_")]

@@ -1,6 +1,7 @@
-"""One job, with its ``path`` followed and its parameters settled."""
+"""One job, with its ``path`` followed and its parameters filled in."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
@@ -51,13 +52,20 @@ class Library:
         place = (problem.file, problem.line, problem.key)
         self.warnings.setdefault(place, replace(problem, is_warning=True))
 
+    def check_keys(self, section: Section, keys: Collection[str]) -> Section:
+        """Warn of the section's other keys, which PETL ignores, and return the section."""
+        for key in (key for key in section.written if key not in keys):
+            fix = suggestion(key, keys)
+            self.warn(section.written.problem(key, "This key has no effect.", fix))
+        return section
+
     def datasource(self, section: Section, key: str, name: str = "") -> Datasource:
         name = name or section.text(key, required=True)
         if name not in self._datasources:
             folder = self.application.datasource_dir
             if name not in self.application.overrides:
                 _require_file(section, key, folder, name, "datasource")
-            with section.blaming(key):
+            with section.errors_at(key):
                 self._datasources[name] = Datasource.read(name, self.application)
         return self._datasources[name]
 
@@ -70,10 +78,10 @@ class Library:
         return self._files[path]
 
     def job(self, section: Section) -> JobConfig:
-        section.refuse_others(_KEYS)
+        section.refuse_unknown_keys(_KEYS)
         if len(section.chain) > MAX_DEPTH:
             raise _runaway(section)
-        with section.blaming("parameters"):
+        with section.errors_at("parameters"):
             inherited = section.parameters
             own = section.section("parameters").texts()
             parameters = inherited.with_values(
@@ -87,7 +95,7 @@ class Library:
 
     def _template_of(self, caller: JobConfig) -> JobConfig:
         section = caller.section
-        with section.blaming("path"):
+        with section.errors_at("path"):
             name = self._fill(section.raw("path"), section.parameters)
             written = self._file(_require_file(section, "path", section.job_dir, name, "job"))
         job = self.job(section.reaching(written, "path"))
@@ -110,14 +118,14 @@ class Library:
             tests = section.parameters.has_secret, self.application.has_secret
             return "" if any(has_secret(found[0]) for has_secret in tests) else found[0]
 
-        with section.blaming("description"):
+        with section.errors_at("description"):
             return self._fill(REFERENCE.sub(public, section.raw("description")), section.parameters)
 
     def cron(self, job: JobConfig) -> str | None:
         """Return the job's cron, or None if it is blank or its property is not set."""
         schedule = job.schedule
-        schedule.refuse_others(("cron",))
-        with schedule.blaming("cron"):
+        schedule.refuse_unknown_keys(("cron",))
+        with schedule.errors_at("cron"):
             cron = " ".join(self._fill(schedule.raw("cron"), job.section.parameters).split())
             if unknown := REFERENCE.search(cron):
                 cause = f"{unknown[0]} has no value, so the job has no schedule."
@@ -154,7 +162,7 @@ def _policy(job: Section) -> RetryPolicy | None:
     section = job.section("errorHandling")
     if not section.written:
         return None
-    section.refuse_others(("maxAttempts", "retryInterval", "retryIntervalUnit"))
+    section.refuse_unknown_keys(("maxAttempts", "retryInterval", "retryIntervalUnit"))
     unit = section.choice("retryIntervalUnit", _SECONDS, "MINUTES")
     delay = timedelta(seconds=section.number("retryInterval", 5) * _SECONDS[unit])
     return RetryPolicy(max(section.number("maxAttempts", 1) - 1, 0), delay)

@@ -40,8 +40,8 @@ class Section:
         return ConfigError(self.problem(key, cause, fix))
 
     @contextmanager
-    def blaming(self, key: str) -> Iterator[None]:
-        """Give errors this key's place, and problems in another file the way here."""
+    def errors_at(self, key: str) -> Iterator[None]:
+        """Locate the block's errors at this key. Those in another file say how it was reached."""
         try:
             yield
         except ConfigError as error:
@@ -51,17 +51,12 @@ class Section:
         except EtlError as error:
             raise self.error(key, str(error)) from None
 
-    def refuse_others(self, keys: Collection[str]) -> None:
+    def refuse_unknown_keys(self, keys: Collection[str]) -> None:
         for key in self.written:
             if key not in keys:
                 known = f"Check its indentation. The keys here are: {', '.join(keys)}."
                 fix = suggestion(key, keys) or known
                 raise self.error(key, "There is no such key.", fix)
-
-    def others(self, keys: Collection[str]) -> Iterator[Problem]:
-        for key in self.written:
-            if key not in keys:
-                yield self.written.problem(key, "This key has no effect.", suggestion(key, keys))
 
     def _typed(self, key: str, kind: type, name: str, required: bool = False) -> Any:
         value = self.written.get(key)
@@ -110,7 +105,7 @@ class Section:
         return [self.fill(key, item) for item in items]
 
     def flag(self, key: str, default: bool = False) -> bool:
-        """Anything but true is false, an unresolved variable too. Production trees rely on it."""
+        """Return whether the value is "true". Trees rely on an unset variable being false."""
         return self.text(key).lower() == "true" if key in self.written else default
 
     def number(self, key: str, default: int) -> int:
@@ -127,8 +122,8 @@ class Section:
                 return choice
         raise self.error(key, "There is no such choice.", f"Use one of: {', '.join(choices)}.")
 
-    def file(self, key: str, required: bool = False) -> "JobFile | None":
-        name = self.text(key, required)
+    def file(self, key: str) -> "JobFile | None":
+        name = self.text(key)
         return JobFile(name, self, key) if name else None
 
     def required_file(self, key: str) -> "JobFile":

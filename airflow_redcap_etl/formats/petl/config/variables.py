@@ -20,7 +20,7 @@ def is_secret(name: str) -> bool:
 
 
 def substitute(text: str, lookup: Lookup, reference: re.Pattern[str] = REFERENCE) -> str:
-    """Values are expanded in their turn. An unknown name stays as written."""
+    """Fill in each ``${name}``, also within the values. An unknown name stays as written."""
     expanded: dict[str, str] = {}
 
     def expand(text: str, chain: tuple[str, ...]) -> str:

@@ -1,4 +1,4 @@
-"""Docker containers that datasources name: started when needed, and stopped when no longer."""
+"""Docker containers that datasources name: started when needed, and stopped afterwards."""
 
 import shutil
 import subprocess
@@ -30,7 +30,7 @@ def _docker(*arguments: str) -> subprocess.CompletedProcess[str]:
 
 
 def start(context: PetlContext, datasource: Datasource) -> bool:
-    """Start the datasource's container if it is stopped, and say whether it was."""
+    """Start the datasource's container if it is stopped, and return whether that was done."""
     if not (name := datasource.container):
         return False
     state = shutil.which("docker") and _docker("inspect", "-f", "{{.State.Running}}", "--", name)
@@ -62,7 +62,7 @@ def stop(context: PetlContext, name: str) -> None:
 
 
 def _started_for_home(job: PetlJob, run: Run) -> set[str]:
-    """Return what this task had to start before it could write that down."""
+    """Return the containers that this task started before it could record that in the home."""
     return run.resources.once((job, STARTED), set)
 
 
@@ -85,7 +85,7 @@ def _stored(context: PetlContext) -> Started:
 
 @contextmanager
 def _started_by_run(context: PetlContext) -> Iterator[Started]:
-    """Yield the list to read and change. It is kept in the home, as tasks share no memory."""
+    """Yield the started containers, and store the block's changes for the run's other tasks."""
     with context.home.db.named_lock(STARTED):
         started = _stored(context)
         started |= {name: [WHOLE_RUN] for name in _started_for_home(context.job, context.run)}
@@ -97,7 +97,7 @@ def _started_by_run(context: PetlContext) -> Iterator[Started]:
                 transaction.lasting_checkpoints(STARTED).add(context.run.id, started)
 
 
-def begin_list(context: PetlContext) -> None:
+def reset_started(context: PetlContext) -> None:
     """Replace an earlier run's list, so that its last task stops nothing that this run uses."""
     if _has_containers(context.job):
         with _started_by_run(context):

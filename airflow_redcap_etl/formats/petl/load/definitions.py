@@ -125,7 +125,7 @@ class Definition:
         extra_columns: Sequence[ExtraColumn] = (),
         partition: Partition | None = None,
     ) -> None:
-        """Without ``is_tsql``, a file is translated only if it shows itself to be T-SQL."""
+        """Parse a file. Without ``is_tsql``, it is translated only if it has signs of T-SQL."""
         self._db = db
         self._bits: set[str] = set()
         self._dialect = TSQL if re.search(r"\[\w", text) else db.sql_dialect
@@ -147,10 +147,8 @@ class Definition:
         rest = code[opened + closed + 1 :].sub(re.compile(r"\bend\b[\s;]*(?:go\s*)?\Z", _FLAGS))
         ended = re.search(r";|\bgo\b|\b(?:create|alter|insert|grant)\b|\Z", rest.mask, _FLAGS)
         assert ended
-        options, following = (
-            rest[: ended.start()],
-            list(rest[ended.start() :].split(r";|\bgo\b")),
-        )
+        options = rest[: ended.start()]
+        following = list(rest[ended.start() :].split(r";|\bgo\b"))
         self._translates = db.sql_dialect != TSQL and (is_tsql or is_foreign(db, text))
         self._has_key = re.search(r"\bprimary\s+key\b", code.mask, _FLAGS) is not None
         # Names of constraints must be unique in a schema, which the live table's would not allow.
@@ -169,7 +167,7 @@ class Definition:
         return f"CREATE TABLE {self._db.quote(name)} (\n{body}\n){self._options}"
 
     def as_declared(self, field: Field) -> Field:
-        """A bit takes any number but zero as 1, also where its column here could hold more."""
+        """Return a ``bit`` column as a boolean, so that any number but zero is stored as 1."""
         return replace(field, type=_TYPES["bit"]) if field.name in self._bits else field
 
     def _plain(self, code: _Code) -> str:
@@ -218,7 +216,7 @@ class Definition:
         return f"{name} {native}{tail}"
 
     def _bare_default(self, tail: str, native: str) -> str:
-        """T-SQL puts a default in parentheses, which MySQL 5 refuses."""
+        """Remove the parentheses that T-SQL puts around a default, as MySQL 5 refuses them."""
         found = _PLAIN_DEFAULT.search(masked(tail, self._db.sql_dialect))
         if not found or found[1].count("(") != found[3].count(")"):
             return tail

@@ -25,16 +25,14 @@ def first_value(db: Adapter, sql: str) -> object:
     return frame.item(0, 0) if frame.height else None
 
 
-def is_wanted(job: Import, source: Adapter) -> bool:
-    if not job.conditional:
+def is_wanted(leaf: Import, source: Adapter) -> bool:
+    if not leaf.conditional:
         return True
-    if REFERENCE.fullmatch(job.conditional):
-        extract, fix = (
-            job.configuration.section("extract"),
-            "Set it under 'parameters', if only to ''.",
-        )
-        raise extract.error("conditional", f"{job.conditional} has no value.", fix)
-    value = first_value(source, job.conditional)
+    if REFERENCE.fullmatch(leaf.conditional):
+        extract = leaf.configuration.section("extract")
+        fix = "Set it under 'parameters', if only to ''."
+        raise extract.error("conditional", f"{leaf.conditional} has no value.", fix)
+    value = first_value(source, leaf.conditional)
     if isinstance(value, str | bytes):
         text = value if isinstance(value, str) else value.decode("latin-1")
         return not re.fullmatch(r"[-0.\0]*|f(alse)?|no?", text.strip(), re.IGNORECASE)
@@ -42,20 +40,20 @@ def is_wanted(job: Import, source: Adapter) -> bool:
 
 
 class Extract:
-    """Its files are read at once, so that a missing one stops the job before it has begun."""
+    """An import's statements. All are read first, so a missing file stops the job at once."""
 
-    def __init__(self, job: Import, source: Adapter) -> None:
+    def __init__(self, leaf: Import, source: Adapter) -> None:
         self._source = source
-        files = filter(None, (job.query_context, job.query))
+        files = filter(None, (leaf.query_context, leaf.query))
         self._statements = [
             (file, statement)
             for file in files
             for statement in split(file.read(), ";", source.sql_dialect)
         ]
-        if not self._statements or self._statements[-1][0] is not job.query:
-            raise EtlError(f"{job.query.path} holds no statement.", "End it with a SELECT.")
+        if not self._statements or self._statements[-1][0] is not leaf.query:
+            raise EtlError(f"{leaf.query.path} holds no statement.", "End it with a SELECT.")
         file, last = self._statements[-1]
-        extras = [f"{c.value} AS {source.quote(unquoted(c.name))}" for c in job.extra_columns]
+        extras = [f"{c.value} AS {source.quote(unquoted(c.name))}" for c in leaf.extra_columns]
         with file.at_line(last.line):
             sql = with_columns(last.sql, extras, source.sql_dialect)
         self._statements[-1] = file, last._replace(sql=sql)
@@ -79,7 +77,7 @@ class Extract:
 
 
 def with_columns(query: str, columns: Sequence[str], dialect: str) -> str:
-    """Add columns to the outermost select list, and to each one of a union that is as short."""
+    """Add columns to the outermost select list, and to each one of a union that lacks them."""
     if not columns:
         return query
     extra = ", ".join(columns)

@@ -1,4 +1,4 @@
-"""The commands that look at a process without running it."""
+"""Finds the problems that show only with the databases and Kettle at hand."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -22,8 +22,8 @@ def service_problems(context: PetlContext, datasources: Sequence[Datasource]) ->
             yield from error.problems
         except EtlError as error:
             # A run would start the container; a check changes nothing.
-            is_asleep = bool(datasource.container) and isinstance(error, TransientError)
-            yield Problem(str(error), file=datasource.written.file, is_warning=is_asleep)
+            is_stopped = bool(datasource.container) and isinstance(error, TransientError)
+            yield Problem(str(error), file=datasource.written.file, is_warning=is_stopped)
     yield from foreign_sql(context)
     for leaf in context.job.leaves:
         if isinstance(leaf, Kettle):
@@ -34,7 +34,7 @@ def service_problems(context: PetlContext, datasources: Sequence[Datasource]) ->
 
 
 def foreign_sql(context: PetlContext) -> Iterator[Problem]:
-    """Yield the T-SQL that would fail. A datasource out of reach is its own job's trouble."""
+    """Yield the T-SQL that would fail. An unreachable datasource is left to its job to report."""
 
     def dialect_of(datasource: Datasource) -> str:
         with suppress(EtlError):

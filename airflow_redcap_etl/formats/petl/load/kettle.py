@@ -69,7 +69,7 @@ def run_kettle(leaf: Kettle, context: PetlContext) -> None:
 
 
 def _declared_parameters(file: Path) -> list[str]:
-    from xml.etree import ElementTree  # every run's check imports this module
+    from xml.etree import ElementTree  # imported late, as every run imports this module
 
     try:
         root = ElementTree.parse(file).getroot()

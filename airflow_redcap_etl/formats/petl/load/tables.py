@@ -1,4 +1,4 @@
-"""A job's table, which is made out of sight and then takes the place of the live one."""
+"""Stages a job's table, and then puts it in the place of the live one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -41,7 +41,7 @@ def require_own(destination: Destination, name: TableName) -> None:
 
 
 class StagedTable:
-    """``staged_name`` is for a staging table that users' SQL knows by name."""
+    """A job's staging table. It is given a ``staged_name`` if users' SQL refers to it."""
 
     def __init__(
         self, destination: Destination, name: TableName, purpose: str, staged_name: str = ""

@@ -29,7 +29,7 @@ def as_watermark(value: object) -> datetime | None:
 
 @dataclass(frozen=True)
 class Watermarks:
-    """They are variables where PETL makes them so. Other databases get their values instead."""
+    """SQL Server and MySQL get the two as variables, as in PETL. Others get them as literals."""
 
     new: datetime | None
     previous: datetime | None
@@ -45,7 +45,7 @@ class Watermarks:
         ]
 
     def declarations(self) -> str:
-        """A T-SQL ``datetime`` counts 300ths of a second, and equals no other type's fraction."""
+        """Declare both in T-SQL. A ``datetime`` counts 300ths of a second, so the type matters."""
         lines = []
         for name, value in self._by_name().items():
             type_ = "DATETIME2" if value and value.microsecond % 1000 else "DATETIME"

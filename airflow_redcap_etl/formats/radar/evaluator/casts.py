@@ -13,7 +13,7 @@ from airflow_redcap_etl.formats.radar.evaluator.types import (
     NUMBERS,
     SCALARS,
     VALUE,
-    MisuseError,
+    QueryError,
     computed,
     entries,
     flattened,
@@ -55,7 +55,7 @@ def cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
         return values.replace_strict(distinct, read, return_dtype=dtype) if len(values) else read
     if (source, target) in (("TIMESTAMP", "DATE"), ("TIMESTAMP", "TIME"), ("DATE", "TIMESTAMP")):
         return values.cast(dtype)
-    raise MisuseError(f"{source} cannot be cast to {target}.")
+    raise QueryError(f"{source} cannot be cast to {target}.")
 
 
 def _narrowed(values: pl.Series, dtype: pl.DataType) -> pl.Series:
@@ -126,7 +126,7 @@ def _text(values: pl.Series, kind: str) -> pl.Series:
         return values.dt.to_string("%Y-%m-%dT%H:%M:%S%.3f")
     if kind in (*SCALARS, "DECIMAL"):
         return values.cast(pl.String)
-    raise MisuseError(f"A {kind} cannot be cast to VARCHAR here. Use TO_JSON_STRING.")
+    raise QueryError(f"A {kind} cannot be cast to VARCHAR here. Use TO_JSON_STRING.")
 
 
 def _scientific(number: float) -> str:

@@ -7,13 +7,13 @@ from airflow_redcap_etl.formats.radar.evaluator.signatures import Function
 from airflow_redcap_etl.formats.radar.evaluator.types import (
     KEY,
     VALUE,
-    MisuseError,
+    QueryError,
     computed,
     entries,
     flattened,
     kind_of,
     only_where,
-    owners,
+    parent_indices,
     regrouped,
     sizes,
     unified,
@@ -34,21 +34,21 @@ def _array(*items: pl.Series) -> pl.Series:
 
 def _map(*parts: pl.Series) -> pl.Series:
     if len(parts) < 2 or any(key.dtype != pl.String for key in parts[::2]):
-        raise MisuseError("A MAP needs entries, and their keys must be VARCHAR.")
+        raise QueryError("A MAP needs entries, and their keys must be VARCHAR.")
     return _array(*map(entries, parts[::2], unified(parts[1::2])))
 
 
-def _side(maps: pl.Series, field: str) -> pl.Series:
+def _entry_field(maps: pl.Series, field: str) -> pl.Series:
     return regrouped(flattened(maps).struct.field(field), sizes(maps))
 
 
 def _subscript(values: pl.Series, index: pl.Series) -> pl.Series:
     if kind_of(values.dtype) == "MAP":
         keys, wanted = unified([flattened(values).struct.field(KEY), index])
-        matching = kept(values, keys == wanted.gather(owners(sizes(values))))
+        matching = kept(values, keys == wanted.gather(parent_indices(sizes(values))))
         return matching.list.last().struct.field(VALUE)
     if not index.dtype.is_integer():
-        raise MisuseError("An ARRAY's index must be an integer.")
+        raise QueryError("An ARRAY's index must be an integer.")
     # From 1, or from -1 at the end.
     offset = only_where(index != 0, index - (index > 0).cast(index.dtype))
     return computed(pl.lit(values).list.get(pl.lit(offset), null_on_oob=True))
@@ -56,7 +56,7 @@ def _subscript(values: pl.Series, index: pl.Series) -> pl.Series:
 
 def _contains(lists: pl.Series, item: pl.Series) -> pl.Series:
     items, wanted = unified([flattened(lists), item])
-    found = items.eq_missing(wanted.gather(owners(sizes(lists))))
+    found = items.eq_missing(wanted.gather(parent_indices(sizes(lists))))
     return regrouped(found, sizes(lists)).list.any().fill_null(False)
 
 
@@ -82,7 +82,7 @@ CONTAINER_FUNCTIONS = {
     "ARRAY_MIN": Function("array", lambda lists: lists.list.min()),
     "ARRAY_SORT": Function("array", lambda lists: lists.list.sort(nulls_last=True)),
     "ARRAY_DISTINCT": Function("array", lambda lists: lists.list.unique(maintain_order=True)),
-    "MAP_KEYS": Function("map", lambda maps: _side(maps, KEY)),
-    "MAP_VALUES": Function("map", lambda maps: _side(maps, VALUE)),
+    "MAP_KEYS": Function("map", lambda maps: _entry_field(maps, KEY)),
+    "MAP_VALUES": Function("map", lambda maps: _entry_field(maps, VALUE)),
     "ENTRIES": Function("map boolean!", _entries),
 }

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import polars as pl
 
-from airflow_redcap_etl.formats.radar.evaluator.types import MisuseError, digits_of
+from airflow_redcap_etl.formats.radar.evaluator.types import QueryError, digits_of
 from airflow_redcap_etl.formats.radar.ksql.syntax import MAX_DIGITS
 
 KEPT_PLACES = 18  # where a result's type would have more than MAX_DIGITS
@@ -71,7 +71,7 @@ def _column(numbers: Iterable[Decimal | None], whole: int, scale: int) -> pl.Ser
     for number in numbers:
         column.append(coerced(number, precision, scale))
         if column[-1] is None and number is not None:
-            raise MisuseError(f"A result has over {MAX_DIGITS} digits. CAST a side to DOUBLE.")
+            raise QueryError(f"A result has over {MAX_DIGITS} digits. CAST a side to DOUBLE.")
     return pl.Series(column, dtype=pl.Decimal(precision, scale))
 
 

@@ -14,14 +14,14 @@ from airflow_redcap_etl.formats.radar.evaluator.operators import OPERATORS, is_e
 from airflow_redcap_etl.formats.radar.evaluator.text import TEXT_FUNCTIONS
 from airflow_redcap_etl.formats.radar.evaluator.times import TIME_FUNCTIONS
 from airflow_redcap_etl.formats.radar.evaluator.types import (
-    MisuseError,
+    QueryError,
     computed,
     dtype_of,
     entries,
     flattened,
     kind_of,
     only_where,
-    owners,
+    parent_indices,
     regrouped,
     sizes,
     unified,
@@ -53,7 +53,7 @@ class Scope:
     def gathered(self, rows: pl.Series, *users: Expression) -> "Scope":
         """Return these rows of the columns that those expressions name."""
         names = {part.name for user in users for part in user.walk() if isinstance(part, Name)}
-        # Over no rows a query is being checked, and its errors suggest from all names.
+        # A check runs over no rows. It keeps every column, for its errors' suggestions.
         wanted = (name for name in self.columns if name in names or not self.height)
         columns = {name: self.columns[name].gather(rows) for name in wanted}
         return Scope(columns, len(rows), self.sources)
@@ -63,7 +63,7 @@ class Scope:
             return self._value(node)
         except ConfigError:
             raise
-        except (MisuseError, EtlError) as error:
+        except (QueryError, EtlError) as error:
             raise node.place.error(str(error)) from None
         except (pl.exceptions.PolarsError, TypeError, OverflowError):  # may quote a value
             what = node.name if isinstance(node, Call) else "This"
@@ -94,31 +94,31 @@ class Scope:
                 return cast(self.value(node.parts[0]), dtype_of(node.type))
             case Call():
                 return self._call(node)
-        raise MisuseError(f"Only {', '.join(_WITH_LAMBDAS)} take a lambda, after their values.")
+        raise QueryError(f"Only {', '.join(_WITH_LAMBDAS)} take a lambda, after their values.")
 
     def _column(self, node: Name) -> pl.Series:
         if node.source and node.source not in self.sources:
-            raise MisuseError(f"There is no stream {node.source} here. For a field, write ->.")
+            raise QueryError(f"There is no stream {node.source} here. For a field, write ->.")
         if node.name not in self.columns:
             fix = suggestion(node.name, self.columns) or "A select cannot use its own aliases."
-            raise MisuseError(f"There is no column {node.name}. {fix}")
+            raise QueryError(f"There is no column {node.name}. {fix}")
         return self.columns[node.name]
 
     def _call(self, call: Call) -> pl.Series:
         if id(call) in self.exploded:
             return self.exploded[id(call)]
         if call.name == "EXPLODE":
-            raise MisuseError("EXPLODE belongs in the select list, outside lambdas and EXPLODEs.")
+            raise QueryError("EXPLODE belongs in the select list, outside lambdas and EXPLODEs.")
         if call.name in _WITH_LAMBDAS:
             return self._with_lambdas(call)
         if call.name not in (*FUNCTIONS, "STRUCT"):
             near = suggestion(call.name, [*FUNCTIONS, *_WITH_LAMBDAS, "EXPLODE"])
-            raise MisuseError(f"The function {call.name} is not supported. {near}")
+            raise QueryError(f"The function {call.name} is not supported. {near}")
         arguments = [self.value(part) for part in call.parts]
         if call.name == "STRUCT":
             names = [str(part.value) for part in call.parts[::2] if isinstance(part, Literal)]
             if not names:
-                raise MisuseError("A STRUCT needs at least one field.")
+                raise QueryError("A STRUCT needs at least one field.")
             return pl.DataFrame(dict(zip(names, arguments[1::2], strict=True))).to_struct()
         if call.name == "/" and is_exact(*arguments) and not _has_own_scale(call, arguments):
             return quotient_as_double(*arguments)
@@ -127,12 +127,12 @@ class Scope:
     def _with_lambdas(self, call: Call) -> pl.Series:
         lists = self.value(call.parts[0]) if call.parts else pl.Series()
         if (kind := kind_of(lists.dtype)) not in ("ARRAY", "MAP"):
-            raise MisuseError(f"{call.name} takes an ARRAY or a MAP, not {kind}.")
+            raise QueryError(f"{call.name} takes an ARRAY or a MAP, not {kind}.")
         if call.name == "REDUCE":
             return self._reduce(call, lists)
         lambdas = _lambdas(call, 1, count=2 if (call.name, kind) == ("TRANSFORM", "MAP") else 1)
         lengths, given = sizes(lists), _parameters(flattened(lists), kind)
-        inner = self.gathered(owners(lengths), *lambdas)
+        inner = self.gathered(parent_indices(lengths), *lambdas)
         if call.name == "FILTER":
             return kept(lists, inner._bound(lambdas[0], given).condition(lambdas[0].parts[0]))
         results = [inner._bound(each, given).value(each.parts[0]) for each in lambdas]
@@ -153,7 +153,7 @@ class Scope:
 
     def _bound(self, function: Lambda, values: list[pl.Series]) -> "Scope":
         if len(function.parameters) != len(values):
-            raise MisuseError(f"The lambda must have {counted(len(values), 'parameter')}.")
+            raise QueryError(f"The lambda must have {counted(len(values), 'parameter')}.")
         given = dict(zip(function.parameters, values, strict=True))
         return replace(self, columns={**self.columns, **given}, exploded={})
 
@@ -168,7 +168,7 @@ def _lambdas(call: Call, first: int, count: int) -> list[Lambda]:
     found = [part for part in call.parts[first:] if isinstance(part, Lambda)]
     if not len(found) == len(call.parts) - first == count:
         values, lambdas = counted(first, "value"), counted(count, "lambda")
-        raise MisuseError(f"This {call.name} takes {values} and then {lambdas}.")
+        raise QueryError(f"This {call.name} takes {values} and then {lambdas}.")
     return found
 
 
@@ -178,8 +178,8 @@ def _parameters(items: pl.Series, kind: str) -> list[pl.Series]:
 
 def _member(structs: pl.Series, name: str) -> pl.Series:
     if (kind := kind_of(structs.dtype)) != "STRUCT":
-        raise MisuseError(f"-> takes a STRUCT, not {kind}.")
+        raise QueryError(f"-> takes a STRUCT, not {kind}.")
     if name not in structs.struct.fields:
-        raise MisuseError(f"There is no field {name}. {suggestion(name, structs.struct.fields)}")
+        raise QueryError(f"There is no field {name}. {suggestion(name, structs.struct.fields)}")
     values = structs.struct.field(name)
     return only_where(structs.is_not_null(), values) if structs.has_nulls() else values

@@ -13,7 +13,7 @@ from airflow_redcap_etl.formats.radar.evaluator.casts import cast
 from airflow_redcap_etl.formats.radar.evaluator.signatures import Function
 from airflow_redcap_etl.formats.radar.evaluator.types import (
     NUMBERS,
-    MisuseError,
+    QueryError,
     computed,
     kind_of,
     unified,
@@ -37,7 +37,7 @@ def _comparable(*columns: pl.Series) -> list[pl.Series]:
 
 
 def _compare(test: Callable[[Any, Any], pl.Series], left: pl.Series, right: pl.Series) -> pl.Series:
-    """Unlike SQL's, a comparison with NULL is false, and so its negation is true."""
+    """Compare as ksqlDB does: a comparison with NULL is false, and so its negation is true."""
     return test(*_comparable(left, right)).cast(pl.Boolean).fill_null(False)
 
 
@@ -53,7 +53,7 @@ def _case(*parts: pl.Series) -> pl.Series:
     *results, chosen = unified([*parts[1::2], parts[-1]])
     for condition, result in reversed(list(zip(parts[::2], results, strict=False))):
         if kind_of(condition.dtype) != "BOOLEAN":
-            raise MisuseError("WHEN must be followed by a condition.")
+            raise QueryError("WHEN must be followed by a condition.")
         chosen = computed(pl.when(condition).then(result).otherwise(chosen))
     return chosen
 
@@ -69,7 +69,7 @@ def _add(left: pl.Series, right: pl.Series) -> pl.Series:
         return decimals.calculate("+", left, right)
     left, right = unified([left, right])
     if (kind := kind_of(left.dtype)) not in (*NUMBERS, "VARCHAR"):
-        raise MisuseError(f"+ takes numbers or text, not {kind}.")
+        raise QueryError(f"+ takes numbers or text, not {kind}.")
     return left + right
 
 
@@ -100,7 +100,7 @@ def _remainder(left: pl.Series, right: pl.Series) -> pl.Series:
 def rounded(value: pl.Series, places: int | None = None) -> pl.Series:
     """Round halves up, also below zero. Without places, a DOUBLE gives a BIGINT."""
     if abs(places or 0) > 100:
-        raise MisuseError("ROUND takes at most 100 places.")
+        raise QueryError("ROUND takes at most 100 places.")
     if is_exact(value):
         return decimals.rounded(value, places)
     if places is None:

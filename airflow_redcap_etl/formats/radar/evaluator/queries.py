@@ -10,13 +10,13 @@ from airflow_redcap_etl.formats.radar.evaluator.casts import cast
 from airflow_redcap_etl.formats.radar.evaluator.evaluation import Scope
 from airflow_redcap_etl.formats.radar.evaluator.types import (
     NUMBERS,
-    MisuseError,
+    QueryError,
     common_type,
     dtype_of,
     flattened,
     kind_of,
     only_where,
-    owners,
+    parent_indices,
     sizes,
     widened,
 )
@@ -32,7 +32,7 @@ from airflow_redcap_etl.formats.radar.ksql.syntax import (
 
 MESSAGE = "message number"
 ROWTIME = "ROWTIME"
-# These pass through every select unasked, and * leaves them out.
+# Every select passes these columns on, though * does not list them.
 CARRIED = pl.Schema(
     {MESSAGE: pl.UInt32, ROWTIME: pl.Int64, "ROWPARTITION": pl.Int32, "ROWOFFSET": pl.Int64}
 )
@@ -120,7 +120,7 @@ def _exploded(scope: Scope, values: list[Expression]) -> Scope:
         return scope
     lengths = {key: sizes(array).fill_null(0) for key, array in arrays.items()}
     longest = pl.DataFrame({str(key): each for key, each in lengths.items()}).max_horizontal()
-    rows = owners(longest)
+    rows = parent_indices(longest)
     exploded = {}
     for key, array in arrays.items():
         exploded[key], own = flattened(array), lengths[key]
@@ -160,7 +160,7 @@ def _conformed(frame: pl.DataFrame, hop: Hop) -> pl.DataFrame:
             continue
         try:
             fits = common_type([given.dtype, wanted[given.name]])
-        except MisuseError:
+        except QueryError:
             fits = given.dtype
         if fits != wanted[given.name]:
             kinds = f"{kind_of(wanted[given.name])} in {target.name}, not {kind_of(given.dtype)}"

@@ -9,7 +9,7 @@ from airflow_redcap_etl.core.errors import counted
 from airflow_redcap_etl.formats.radar.evaluator.types import (
     NUMBERS,
     SCALARS,
-    MisuseError,
+    QueryError,
     computed,
     kind_of,
 )
@@ -40,7 +40,7 @@ class Function(NamedTuple):
         if words[-1].endswith("*"):
             words += words[-1:] * (len(arguments) - len(words))
         if not least <= len(arguments) <= len(words):
-            raise MisuseError(f"{call.name} cannot take {counted(len(arguments), 'argument')}.")
+            raise QueryError(f"{call.name} cannot take {counted(len(arguments), 'argument')}.")
         checked = [_checked(call, n, words[n], value) for n, value in enumerate(arguments)]
         return computed(self.compute(*checked))
 
@@ -51,9 +51,9 @@ def _checked(call: Call, number: int, word: str, value: pl.Series) -> Any:
     if accepted and kind == "NULL" and accepted[0] in SCALARS and "!" not in word:
         return value.cast(SCALARS[accepted[0]])
     if accepted and kind not in accepted:
-        raise MisuseError(f"{which} must be {' or '.join(accepted)}, not {kind}.")
+        raise QueryError(f"{which} must be {' or '.join(accepted)}, not {kind}.")
     if "!" not in word:
         return value
     if not isinstance(written := call.parts[number], Literal):
-        raise MisuseError(f"{which} must be a constant.")
+        raise QueryError(f"{which} must be a constant.")
     return written.value

@@ -6,7 +6,7 @@ import polars as pl
 
 from airflow_redcap_etl.formats.radar.evaluator.casts import JAVA_BLANKS, to_json
 from airflow_redcap_etl.formats.radar.evaluator.signatures import Function
-from airflow_redcap_etl.formats.radar.evaluator.types import MisuseError, computed, only_where
+from airflow_redcap_etl.formats.radar.evaluator.types import QueryError, computed, only_where
 
 MAX_PADDING = 10_000
 
@@ -39,7 +39,7 @@ def _concat_ws(separator: str, *parts: pl.Series) -> pl.Expr:
 
 def _padding(text: pl.Series, length: int, filler: str) -> pl.Expr:
     if not filler or not 0 <= length <= MAX_PADDING:
-        raise MisuseError(f"Padding needs some text, and a length from 0 to {MAX_PADDING}.")
+        raise QueryError(f"Padding needs some text, and a length from 0 to {MAX_PADDING}.")
     return pl.lit(filler * length).str.head((length - _length(text)).clip(0))
 
 

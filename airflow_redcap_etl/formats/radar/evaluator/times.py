@@ -8,7 +8,7 @@ import polars as pl
 
 from airflow_redcap_etl.core.values import time_zone
 from airflow_redcap_etl.formats.radar.evaluator.signatures import Function
-from airflow_redcap_etl.formats.radar.evaluator.types import TIMESTAMP, MisuseError
+from airflow_redcap_etl.formats.radar.evaluator.types import TIMESTAMP, QueryError
 
 _UNIT_MILLISECONDS = {
     "MILLISECOND": 1,
@@ -37,7 +37,7 @@ def _strftime(pattern: str, is_for_parsing: bool = False) -> str:
         if not found[2]:
             return found[1].replace("''", "'") or "'"
         if found[0] not in _DIRECTIVES:
-            raise MisuseError(f"'{found[0]}' is not supported in a time pattern.")
+            raise QueryError(f"'{found[0]}' is not supported in a time pattern.")
         directive = _DIRECTIVES[found[0]]
         return "%#z" if is_for_parsing and directive.endswith("z") else directive
 
@@ -45,7 +45,7 @@ def _strftime(pattern: str, is_for_parsing: bool = False) -> str:
 
 
 def from_milliseconds(count: pl.Series) -> pl.Series:
-    """A time that no database could hold stops just out of range, to be rejected on writing."""
+    """Return timestamps. One beyond the years 1 to 9999 is clipped to a value that is rejected."""
     return count.cast(pl.Int64).clip(_FIRST - 1, _LAST + 1).cast(TIMESTAMP)
 
 
@@ -58,7 +58,7 @@ def _zoned(moment: pl.Series, zone: str) -> pl.Series:
 
 
 def _from_zone(local: pl.Series, zone: str) -> pl.Series:
-    """As in Java, a repeated time is the earlier one, and a skipped one keeps the old offset."""
+    """Convert to UTC like Java: a repeated time is the earlier, a skipped one keeps its offset."""
 
     def in_utc(times: pl.Series) -> pl.Series:
         key = time_zone(zone).key
@@ -84,7 +84,7 @@ def _parse(text: pl.Series, pattern: str, zone: str = "UTC") -> pl.Series:
 
 
 def _parse_date(text: pl.Series, pattern: str) -> pl.Series:
-    """Whatever follows the date is passed over, such as the time in ``2026-03-02T12:00``."""
+    """Parse a date and ignore what follows it, such as the time in ``2026-03-02T12:00``."""
     pieces = re.findall(r"%[-#0-9]*.|.", _strftime(pattern, is_for_parsing=True))
     regex = "".join(_regex_for(piece) for piece in pieces)
     return _parse(text.str.extract(f"^{regex}", 0), pattern).cast(pl.Date)
@@ -99,7 +99,7 @@ def _regex_for(piece: str) -> str:
 
 def _shift(sign: int, unit: str, amount: pl.Series, moment: pl.Series) -> pl.Series:
     if not (size := _UNIT_MILLISECONDS.get(unit.removesuffix("S"))):
-        raise MisuseError(f"The unit must be one of {'S, '.join(_UNIT_MILLISECONDS)}S.")
+        raise QueryError(f"The unit must be one of {'S, '.join(_UNIT_MILLISECONDS)}S.")
     shifted = _milliseconds(moment) + amount.cast(pl.Int64) * (sign * size)
     return from_milliseconds(shifted).cast(moment.dtype)
 

@@ -27,8 +27,8 @@ NUMBERS = ("INT", "BIGINT", "DECIMAL", "DOUBLE")  # a mixture takes the last one
 _INTEGER_DIGITS = {"INT": 10, "BIGINT": 19}
 
 
-class MisuseError(Exception):
-    """A query is wrong, as shows before any message is read. The evaluator adds its line."""
+class QueryError(Exception):
+    """A query misuses a name, a type or a function. The evaluator adds its file and line."""
 
 
 def dtype_of(type: Type) -> pl.DataType:
@@ -90,11 +90,11 @@ def common_type(dtypes: Sequence[pl.DataType]) -> pl.DataType:
         fields = {name: [cast(pl.DataType, each[name]) for each in structs] for name in structs[0]}
         return pl.Struct({name: common_type(each) for name, each in fields.items()})
     what = " and ".join(kinds) if kinds[1:] else f"{kinds[0]}s of different contents"
-    raise MisuseError(f"This mixes {what}. CAST them to one type.")
+    raise QueryError(f"This mixes {what}. CAST them to one type.")
 
 
 def widened(values: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """Return the values in a type that holds them. Only by its text is a DECIMAL rounded once."""
+    """Cast to a wider type. A DECIMAL goes to DOUBLE by its text, so it is rounded only once."""
     is_rounded = values.dtype.is_decimal() and dtype.is_float()
     return (values.cast(pl.String) if is_rounded else values).cast(dtype)
 
@@ -108,7 +108,7 @@ def flattened(lists: pl.Series) -> pl.Series:
     return lists.explode(empty_as_null=False, keep_nulls=False)
 
 
-def owners(lengths: pl.Series) -> pl.Series:
+def parent_indices(lengths: pl.Series) -> pl.Series:
     """Return, for each item of lists of these lengths, the number of its list."""
     numbers = pl.int_range(len(lengths), dtype=pl.get_index_type(), eager=True)
     return flattened(numbers.repeat_by(lengths.fill_null(0)))

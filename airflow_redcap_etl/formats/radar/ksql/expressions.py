@@ -29,7 +29,7 @@ _SCALARS = {
 }
 _CONSTANTS = {"NULL": None, "TRUE": True, "FALSE": False}
 _OR, _AND, _NOT, _COMPARE, _CONCAT, _ADD, _MULTIPLY, _SIGN = range(1, 9)
-_BINDING = {
+_PRECEDENCE = {
     "OR": _OR,
     "AND": _AND,
     **dict.fromkeys(("=", "<>", "!=", "<", "<=", ">", ">="), _COMPARE),
@@ -81,7 +81,7 @@ def parse_expression(tokens: Tokens, above: int = 0) -> Expression:
     with tokens.nested():
         left = _operand(tokens)
         while left.depth <= MAX_DEPTH:
-            if _BINDING.get(tokens.syntax(), 0) <= above:
+            if _PRECEDENCE.get(tokens.syntax(), 0) <= above:
                 return left
             left = _operation(tokens, left)
     raise tokens.too_deep()
@@ -91,7 +91,7 @@ def _operation(tokens: Tokens, left: Expression) -> Expression:
     place, operator = tokens.place, tokens.syntax()
     if operator not in ("IS", "NOT", "LIKE", "IN", "BETWEEN"):
         tokens.advance()
-        right = parse_expression(tokens, _BINDING[operator])
+        right = parse_expression(tokens, _PRECEDENCE[operator])
         return Call(place, (left, right), _SYNONYMS.get(operator, operator))
     is_test = tokens.accept("IS")
     is_negated = tokens.accept("NOT")

@@ -24,7 +24,7 @@ OUTPUT_TYPES = ("VARCHAR", "DOUBLE", "DECIMAL", "INT", "BIGINT", "BOOLEAN", "TIM
 FORMATS = ("AVRO", "JSON", "JSON_SR", "KAFKA", "NONE")
 MAX_ROUTES = 1000
 MAX_CHAIN = 50
-_HONOURED = ("kafka_topic", "format", "key_format", "value_format", "query_id")
+_SUPPORTED = ("kafka_topic", "format", "key_format", "value_format", "query_id")
 _ABOUT_TIME = ("timestamp", "timestamp_format")
 _ABOUT_STORAGE = ("partitions", "replicas", "retention_ms")  # of topics that are never written
 
@@ -42,7 +42,7 @@ class Stream:
 
 
 class Hop(NamedTuple):
-    query: str  # its lasting name
+    query: str  # its name, under which its positions are stored
     select: Select
     target: Stream
 
@@ -102,7 +102,7 @@ class _Graph:
         timed = _ABOUT_TIME if isinstance(statement, CreateStream) else ()
         for name, value in properties.items():
             is_default = (name, value.lower()) == ("auto.offset.reset", "earliest")
-            if name not in (*_HONOURED, *_ABOUT_STORAGE, *timed) and not is_default:
+            if name not in (*_SUPPORTED, *_ABOUT_STORAGE, *timed) and not is_default:
                 self._warn(place, f"'{name}' has no effect here.")
         if isinstance(statement, CreateStream):
             self._create(statement)

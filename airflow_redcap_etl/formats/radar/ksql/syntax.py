@@ -55,7 +55,7 @@ class Literal(Expression):
 
 @dataclass(frozen=True)
 class Name(Expression):
-    """This names a column, or a lambda's parameter."""
+    """A reference to a column, or to a lambda's parameter."""
 
     name: str
     source: str | None = None
@@ -63,7 +63,7 @@ class Name(Expression):
 
 @dataclass(frozen=True)
 class Member(Expression):
-    """This is ``struct->name``."""
+    """A struct's field, written ``struct->name``."""
 
     name: str
 
@@ -80,13 +80,13 @@ class Lambda(Expression):
 
 @dataclass(frozen=True)
 class Call(Expression):
-    """This applies a function, an operator, or a construct such as CASE."""
+    """A use of a function, an operator, or a construct such as CASE."""
 
     name: str
 
 
 class Item(NamedTuple):
-    """This is one entry of a select list. ``*`` has neither name nor expression."""
+    """One entry of a select list. ``*`` has neither name nor expression."""
 
     name: str = ""
     expression: Expression | None = None
@@ -134,4 +134,4 @@ class Insert(Statement):
 
 @dataclass(frozen=True)
 class Set(Statement):
-    """Its one property is the option that it sets."""
+    """A SET statement, whose one property is the option that it sets."""

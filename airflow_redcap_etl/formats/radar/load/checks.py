@@ -26,7 +26,7 @@ def lag(context: RunContext[RadarJob]) -> dict[str, str]:
 def service_problems(context: RunContext[RadarJob]) -> Iterator[Problem]:
     for check in (_source_problems, _table_problems):
         try:
-            with suppress(ConfigError):  # which the check of the files reports
+            with suppress(ConfigError):  # check_files reports it
                 yield from check(context)
         except EtlError as error:
             yield Problem(str(error), file=context.job.folder)

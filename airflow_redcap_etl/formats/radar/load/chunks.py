@@ -84,7 +84,7 @@ def _mapped(chunk: Chunk, routes: Sequence[Route]) -> Chunk:
             whole = {"key": messages[number].key, "value": messages[number].value}
             chunk.reject(number, name, f"not of the type that {stream.name} declares", whole)
         frame = columns.with_columns(carried)
-        if frame.schema.get("TIME") == pl.Float64:  # files keep no record time, so theirs serves
+        if frame.schema.get("TIME") == pl.Float64:  # a file has no record time, so TIME is used
             own_time = (pl.col("TIME") * 1000).cast(pl.Int64, strict=False)
             frame = frame.with_columns(pl.col(ROWTIME).fill_null(own_time))
         frame = frame.filter(is_wanted & ~carried[MESSAGE].is_in(list(faults)))

@@ -1,6 +1,7 @@
 """The step that prepares the table, and shares out what is to be read among batches."""
 
 from itertools import chain
+from math import ceil
 
 from msgspec.structs import replace
 
@@ -86,17 +87,17 @@ def _prepare_table(context: RunContext[RadarJob], transaction: Transaction) -> b
         positions.follow_table(transaction, context.job.id)
     elif not context.options.adopt:
         ownership.require([OBSERVATION])
-    # Several processes add to this table, so it has no owner, who could replace it.
+    # Several processes add to this table, so it must have no owner that could replace it.
     ownership.take([OBSERVATION])
     ownership.release([OBSERVATION])
     return True
 
 
 def _batches(context: RunContext[RadarJob]) -> list[list[Part]]:
-    return context.run.resources.once((context.job, _PARTS), lambda: _share_out(context))
+    return context.run.resources.once((context.job, _PARTS), lambda: _split_into_batches(context))
 
 
-def _share_out(context: RunContext[RadarJob]) -> list[list[Part]]:
+def _split_into_batches(context: RunContext[RadarJob]) -> list[list[Part]]:
     options, source, parts = context.options, source_of(context), all_parts(context)
     for warning in absent_topics(context, parts):
         context.log(warning, "warning")
@@ -108,5 +109,4 @@ def _share_out(context: RunContext[RadarJob]) -> list[list[Part]]:
         source.check([route.origin for route in context.job.script_in(context.run).routes])
     context.log(f"To read ({_mode(options)}): {source.backlog(parts)} {source.unit}.")
     groups = source.batches(parts) or [[]]
-    step = -(-len(groups) // MAX_BATCHES)
-    return [[*chain(*some)] for some in in_groups(groups, step)]
+    return [[*chain(*some)] for some in in_groups(groups, ceil(len(groups) / MAX_BATCHES))]

@@ -65,14 +65,14 @@ class Additions:
             self._rows = self._rows.filter(
                 ~pl.int_range(pl.len()).is_in(invalid_values["row"].implode())
             )
-        contents = _contents(self._rows.select(self._declared))
-        self._contents = pl.DataFrame({"content": contents, MESSAGE: self._rows[MESSAGE]})
-        wholes = self._contents.group_by(MESSAGE).agg(pl.sum("content"))
+        contents = _digests(self._rows.select(self._declared))
+        self._digests = pl.DataFrame({"content": contents, MESSAGE: self._rows[MESSAGE]})
+        wholes = self._digests.group_by(MESSAGE).agg(pl.sum("content"))
         self._originals = wholes.group_by("content").agg(pl.min(MESSAGE))[MESSAGE]
         # In this order the index on time costs the server a third less.
         self._by_time = self._rows.select(pl.arg_sort_by(TIME, maintain_order=True)).to_series()
-        self._add_all = self._adding(self._by_time)  # as a load mostly does
-        self._look_ups = list(self._queries_for_alike())
+        self._add_all = self._adding(self._by_time)  # prepared now, as most rows are new
+        self._look_ups = list(self._candidate_queries())
 
     @property
     def count(self) -> int:
@@ -95,14 +95,14 @@ class Additions:
     def _missing(self, connection: sa.Connection | None) -> pl.Series:
         keys = (self._table.primary_key, *self._table.unique_keys)
         keyed = [n for n in self._declared if any(self._fields[n].name in key for key in keys)]
-        found = chain([self._rows.select(self._declared).clear()], self._alike(connection))
+        found = chain([self._rows.select(self._declared).clear()], self._candidates(connection))
         # Only digests and keys are kept, as the table may have any amount at these times.
-        present = pl.concat(rows.select(*keyed, content=_contents(rows)) for rows in found)
+        present = pl.concat(rows.select(*keyed, content=_digests(rows)) for rows in found)
         is_missing = self._rows[MESSAGE].is_in(self._originals.implode())
         if present.height:
             counts = present["content"].value_counts()
             known = (
-                self._contents.with_row_index()
+                self._digests.with_row_index()
                 .filter(is_missing)
                 .join(counts, "content", maintain_order="left")
             )
@@ -131,7 +131,7 @@ class Additions:
         values = self._rows[row].cast({pl.Datetime: pl.String}).row(0, named=True)
         self._chunk.reject(values[MESSAGE], column, reason, {n: values[n] for n in self._declared})
 
-    def _alike(self, connection: sa.Connection | None) -> Iterator[pl.DataFrame]:
+    def _candidates(self, connection: sa.Connection | None) -> Iterator[pl.DataFrame]:
         if connection is None:
             return
         for sql in self._look_ups:
@@ -140,7 +140,7 @@ class Additions:
                     found.columns = self._declared
                     yield pl.DataFrame(_typed(each, self._rows.schema[each.name]) for each in found)
 
-    def _queries_for_alike(self) -> Iterator[str]:
+    def _candidate_queries(self) -> Iterator[str]:
         """Yield the queries for the table's rows with the same times, subjects and topics."""
         db, fields = self._db, [self._fields[name] for name in self._declared]
         select = f"SELECT {db.quote_all(f.name for f in fields)} FROM {db.quote(self._table.name)}"
@@ -184,6 +184,6 @@ def _typed(stored: pl.Series, dtype: pl.DataType) -> pl.Series:
     return stored.cast(dtype, strict=False)
 
 
-def _contents(rows: pl.DataFrame) -> pl.Series:
-    """Return the rows' digests. They leave out a union's branch and float bits, as files do."""
+def _digests(rows: pl.DataFrame) -> pl.Series:
+    """Return the rows' digests. TYPE and double precision are left out, as exports lose them."""
     return rows.drop("TYPE", strict=False).cast({pl.Float64: pl.Float32}).hash_rows()

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from airflow_redcap_etl.formats.radar.ksql.script import Stream
 
-# What is decoded at once. An Avro byte stands for several of JSON's.
+# How much is decoded at once, measured as JSON.
 PIECE_BYTES = 10 << 20
 PIECE_MESSAGES = 20_000
 # How far a message's own time may be from its observations', for a backfill to find it.
@@ -25,7 +25,7 @@ class Part(Struct, frozen=True, array_like=True):
     name: str
     end: str  # the position once it is read: a file's version, or the next offset
     size: int  # bytes, or messages
-    routes: tuple[str, ...] = ()  # those that have yet to see it
+    routes: tuple[str, ...] = ()  # the names of the routes that have yet to read it
     earliest: int = 0  # the first offset that Kafka still has
     last_read: tuple[int, int] = NO_MESSAGE  # the last message read: its offset and time
     lost: int = 0  # messages before the earliest that Kafka deleted unread

@@ -51,7 +51,7 @@ _PLAIN: dict[str, set[type]] = {
 
 
 def float_hook(streams: Sequence[Stream]) -> Callable[[str], Decimal] | None:
-    """Return what JSON's fractions are read by, if a double would lose digits that are wanted."""
+    """Return the decoder for JSON's fractions: Decimal if a stream declares any DECIMAL."""
     is_exact = any(column.type.has_decimal for stream in streams for column in stream.columns)
     return Decimal if is_exact else None
 
@@ -114,7 +114,7 @@ def _fields(
 def _looked_up(
     records: list[dict[str, Any]], fields: Sequence[tuple[str, Type]], faults: Faults
 ) -> dict[str, pl.Series]:
-    """Look a name up, matching it in any case."""
+    """Return a column for each field, whose name is matched in upper or lower case."""
     spellings = set().union(*records)
     columns = {}
     for field, type_ in fields:

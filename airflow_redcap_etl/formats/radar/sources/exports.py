@@ -53,7 +53,7 @@ class Exports(Source):
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
-        """Replace a file system's own words, which would name a file and so a subject."""
+        """Replace a file system's error message, which would name a file and so a subject."""
         try:
             yield
         except (EtlError, UnreadableError):

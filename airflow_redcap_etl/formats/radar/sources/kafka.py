@@ -51,7 +51,7 @@ _FIXED = {
     "enable.partition.eof": True,
     "auto.offset.reset": "earliest",
 }
-_LASTING = re.compile("AUTHENTICATION|AUTHORIZATION|SSL|SASL")
+_PERMANENT = re.compile("AUTHENTICATION|AUTHORIZATION|SSL|SASL")
 
 
 def client_options(job: RadarJob, run: Run) -> dict[str, Any]:
@@ -81,7 +81,7 @@ class Kafka(Source):
     def __init__(self, job: RadarJob, run: Run) -> None:
         self._label, self._run = job.source_label, run
         self._options = client_options(job, run)
-        self._trouble: KafkaError | None = None
+        self._refusal: KafkaError | None = None
         self._consumer = run.resources.enter_context(closing(self._new_consumer()))
         ca_file = self._options.get("ssl.ca.location")
         self._registry = Registry(job.settings.schema_registry, ca_file, run)
@@ -92,15 +92,15 @@ class Kafka(Source):
         silent = logging.Logger("librdkafka", logging.CRITICAL + 1)
         try:
             return Consumer(self._options | {"error_cb": self._note, "logger": silent})
-        except KafkaException as error:  # its words may quote a value, so only names are given
+        except KafkaException as error:  # its text may quote a value, so only names are given
             named = [n for n in self._options if re.search(rf"\b{re.escape(n)}\b", str(error))]
             cause = f"Kafka's client refuses the options for {self._label}."
             raise EtlError(cause, f"Check {', '.join(named) or 'source_options'}.") from None
 
     def _note(self, error: KafkaError) -> None:
         """Keep a refused login or certificate, which the request shows only as a time-out."""
-        if _LASTING.search(error.name()):
-            self._trouble = error
+        if _PERMANENT.search(error.name()):
+            self._refusal = error
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
@@ -108,9 +108,9 @@ class Kafka(Source):
             yield
         except KafkaException as error:
             self._consumer.poll(0)
-            name = (self._trouble or error.args[0]).name().strip("_")
+            name = (self._refusal or error.args[0]).name().strip("_")
             cause = f"Kafka at {self._label} could not be read ({name})."
-            if _LASTING.search(name):
+            if _PERMANENT.search(name):
                 raise EtlError(cause, "Check the login, its rights and the certificates.") from None
             raise TransientError(cause, "Check the brokers' addresses and protocol.") from None
 

@@ -11,7 +11,7 @@ from airflow_redcap_etl.formats.epts.job import Pass
 from airflow_redcap_etl.formats.epts.load import outcomes, output
 from airflow_redcap_etl.formats.epts.load.attempt import PAGES_READ, RANGE_DONE, VERIFIED, Attempt
 from airflow_redcap_etl.formats.epts.load.history import IS_PLACED, History
-from airflow_redcap_etl.formats.epts.load.loading import retried, retry_rejects
+from airflow_redcap_etl.formats.epts.load.loader import retried, retry_rejects
 from airflow_redcap_etl.formats.epts.load.planning import Context, log, plan_of
 from airflow_redcap_etl.formats.epts.load.ranges import ranges_of
 from airflow_redcap_etl.formats.epts.load.table import DestinationTable
@@ -19,27 +19,27 @@ from airflow_redcap_etl.formats.epts.plan.keys import SKIPPED, TARGET
 from airflow_redcap_etl.formats.epts.plan.routes import FileRoute, Route, TableRoute
 
 
-def verify(context: Context, of: Pass) -> Result:
+def verify(context: Context, pass_: Pass) -> Result:
     if context.is_dry:
         return {}
     found = Attempt(context).once(
-        VERIFIED + of.name, outcomes.Outcomes, lambda: _checked_outcomes(context, of)
+        VERIFIED + pass_.name, outcomes.Outcomes, lambda: _checked_outcomes(context, pass_)
     )
-    routes = (route for route in plan_of(context, of).routes if isinstance(route, TableRoute))
+    routes = plan_of(context, pass_).routes
     if tables := {str(route.name): route.name for route in routes if str(route.name) in found}:
-        note_sizes(context, count_rows(History(context, of).db, tables))
+        note_sizes(context, count_rows(context.home.db, tables))
     return outcomes.record(context, found)
 
 
-def _checked_outcomes(context: Context, of: Pass) -> outcomes.Outcomes:
-    plan, attempt = plan_of(context, of), Attempt(context)
+def _checked_outcomes(context: Context, pass_: Pass) -> outcomes.Outcomes:
+    plan, attempt = plan_of(context, pass_), Attempt(context)
     read: dict[Route, int] = dict.fromkeys(plan.routes, 0)
     for unit in plan.units:
-        if len(attempt.all(RANGE_DONE + unit.name, bool)) < len(ranges_of(context, of, unit)):
+        if len(attempt.all(RANGE_DONE + unit.name, bool)) < len(ranges_of(context, pass_, unit)):
             cause = f"Not all of '{unit.extraction.table.name}' has been loaded."
             raise EtlError(cause, "Clear the tasks marked as successful by hand.")
         read |= dict.fromkeys(unit.routes, sum(attempt.all(PAGES_READ + unit.name, int).values()))
-    retry_rejects(context, of)
+    retry_rejects(context, pass_)
     for table_route in plan.routes:
         read[table_route] += retried(context, table_route)
     parts, faults = [], []
@@ -48,7 +48,7 @@ def _checked_outcomes(context: Context, of: Pass) -> outcomes.Outcomes:
         if isinstance(route, FileRoute):
             _count_lines(context, route, counts)
         elif isinstance(route, TableRoute):
-            missing = _count_history(History(context, of), route, counts)
+            missing = _count_history(History(context, pass_), route, counts)
         if counts.total() != 2 * counts[outcomes.READ]:
             faults.append(f"{outcomes.equation(str(route.name), counts)} does not add up.")
         if missing:
@@ -57,7 +57,7 @@ def _checked_outcomes(context: Context, of: Pass) -> outcomes.Outcomes:
             )
         if counts.total() or any(route in unit.routes for unit in plan.units):
             parts.append({str(route.name): +counts})
-    if faults and not of.operation.skip_final_data_verification:
+    if faults and not pass_.operation.skip_final_data_verification:
         fix = "See what else changes these tables or files. A full run loads everything again."
         raise EtlError(f"Verification failed. {' '.join(faults)}", fix)
     output.assemble(context, plan)

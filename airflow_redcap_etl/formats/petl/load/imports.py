@@ -34,7 +34,7 @@ def run_import(leaf: Import, context: PetlContext) -> int | None:
         _note_size(leaf, context, done)
         return done
     source = context.source(leaf.source.address())
-    with source.reading():  # an address that leads nowhere may still be mended before a resume
+    with source.reading():  # before pinning it, so a wrong address can be mended for a resume
         pass
     context.pin_source(f"datasource {leaf.source.name}", source.address.place)
     if not is_wanted(leaf, source):
@@ -88,12 +88,12 @@ class _Load:
                 )
         self.following = self.definition.following if self.definition else []
 
-    def _everything(self) -> AbstractContextManager[Rows]:
+    def _all_rows(self) -> AbstractContextManager[Rows]:
         is_incremental = self.leaf.partition and self.leaf.partition.incremental
         return self.extract.rows(Watermarks(None, None) if is_incremental else None)
 
     def count(self) -> int:
-        with self._everything() as rows:
+        with self._all_rows() as rows:
             return sum(frame.height for frame in rows)
 
     def test(self) -> EtlError:
@@ -102,9 +102,9 @@ class _Load:
         staged = StagedTable(self.destination, self.name, "test").created(self._define)
         with (
             staged if self.definition else nullcontext(self._live()) as table,
-            self._everything() as rows,
+            self._all_rows() as rows,
         ):
-            fields = target_fields(table, rows.names, by_position=self.leaf.is_bulk_copy)
+            fields = self._target_fields(table, rows)
             for frame in self._frames(rows, fields):
                 found = coerce(frame, fields).invalid_values
                 shown = found.head(max(0, INVALID_VALUES_SHOWN - invalid))
@@ -128,17 +128,22 @@ class _Load:
         with self.leaf.schema.at_line(), self.db.translating_errors():
             self.db.execute(connection, self.definition.create(name))
 
+    def _target_fields(self, table: TableSchema, rows: Rows) -> Sequence[Field]:
+        labelled = replace(table, name=self.name)  # errors name the table that users know
+        fields = target_fields(labelled, rows.names, by_position=self.leaf.is_bulk_copy)
+        return list(map(self.definition.as_declared, fields)) if self.definition else fields
+
     def _frames(self, rows: Rows, fields: Sequence[Field]) -> Iterator[pl.DataFrame]:
         for frame in rows:
             self.context.run.progress(0, 1)
-            is_cut = self.leaf.is_bulk_copy
-            yield _without_fractions(frame, rows.fields, fields) if is_cut else frame
+            truncates = self.leaf.is_bulk_copy
+            yield _without_fractions(frame, rows.fields, fields) if truncates else frame
 
     @contextmanager
     def _copied(
         self, table: TableSchema, watermarks: Watermarks | None = None
     ) -> Iterator[tuple[Transaction, int]]:
-        """The transaction opens once rows come, and is the caller's once the source is closed."""
+        """Copy the source's rows into a table. Yield the open transaction and their count."""
         by_position = self.leaf.is_bulk_copy
         with ExitStack() as stack:
             begin = cache(lambda: stack.enter_context(self.destination.transaction()))
@@ -146,10 +151,7 @@ class _Load:
             if share_one_writer(self.source, self.db):
                 begin()
             with self.extract.rows(watermarks) as rows:
-                labelled = replace(table, name=self.name)  # errors name the table that users know
-                fields = target_fields(labelled, rows.names, by_position=by_position)
-                if self.definition:
-                    fields = list(map(self.definition.as_declared, fields))
+                fields = self._target_fields(table, rows)
                 writer = AppendWriter(
                     table, fields, label=str(self.name), uses_defaults=by_position
                 )
@@ -274,7 +276,7 @@ class _Load:
 def _without_fractions(
     frame: pl.DataFrame, sources: Sequence[Field], targets: Sequence[Field]
 ) -> pl.DataFrame:
-    """SQL Server cuts a number short for an integer column, and extracts are written for that."""
+    """Truncate the numbers that go to integer columns, as SQL Server's bulk copy does."""
     cut = []
     for values, source, target in zip(frame, sources, targets, strict=True):
         if target.type.kind == "integer" and values.dtype == pl.Float64:

@@ -1,4 +1,4 @@
-"""Runs ``create-table`` jobs. The old table stays until the new one stands."""
+"""Runs ``create-table`` jobs. The old table stays until the new one is complete."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -51,7 +51,7 @@ class _Creation:
     def run(self) -> bool:
         """Make the table if the job says so, and return whether it did."""
         db, file, action = self.db, self.leaf.sql_file, self.leaf.if_exists
-        if self._end_interrupted():
+        if self._recover():
             return True
         existing = tables.look_up(db, self.name)
         if existing and action == "keep":
@@ -106,13 +106,13 @@ class _Creation:
         try:
             yield
         except BaseException:
-            with suppress(EtlError):  # or else the job's next run does this
-                self._end_interrupted(is_half_made=True)
+            with suppress(EtlError):  # the job's next run tries again
+                self._recover(is_half_made=True)
             raise
-        self._end_interrupted()
+        self._recover()
 
-    def _end_interrupted(self, is_half_made: bool = False) -> bool:
-        """Return whether the new table stands. If it does not, put the old one back."""
+    def _recover(self, is_half_made: bool = False) -> bool:
+        """Return whether the new table was created. If it was not, restore the old one."""
         db = self.db
         is_created = bool(self.destination.checkpoint(self._checkpoint, bool))
         has_backup = not db.capabilities.has_transactional_ddl and tables.look_up(db, self._backup)
@@ -122,9 +122,9 @@ class _Creation:
                 self.destination.require_turn(connection)
                 # Other jobs may have filled the new table since a run was killed.
                 is_found = not is_half_made and describe(db, connection, self.name)
-                stands = is_created or (is_found and db.count(connection, self.name))
-                db.drop_tables(connection, [self._backup if stands else self.name])
-                if has_backup and not stands:
+                is_kept = is_created or (is_found and db.count(connection, self.name))
+                db.drop_tables(connection, [self._backup if is_kept else self.name])
+                if has_backup and not is_kept:
                     self._rename(connection, self._backup, self.name)
         return is_created
 

@@ -36,20 +36,20 @@ PAGES_PER_RANGE = 1_000_000  # a page's number is its range's times this, plus i
 Page = tuple[int, int, list[pl.DataFrame]]  # its number, its height, and the rows for each route
 
 
-def load_batch(context: Context, of: Pass, group: str) -> Result:
+def load_batch(context: Context, pass_: Pass, group: str) -> Result:
     if context.is_dry:
-        return _dry_run(context, of, group)
-    if Attempt(context).has_verified(of):
+        return _dry_run(context, pass_, group)
+    if Attempt(context).has_verified(pass_):
         return {}
-    if (schedule := context.home.checkpoint(f"schedule {of.name}", Schedule)) is None:
+    if (schedule := context.home.checkpoint(f"schedule {pass_.name}", Schedule)) is None:
         raise EtlError("The operation has not been planned.", "Clear its plan task.")
     batches = schedule.get(group) or [[]]
-    units = {unit.name: unit for unit in plan_of(context, of).units}
+    units = {unit.name: unit for unit in plan_of(context, pass_).units}
     read = 0
     for name, number in batches[context.run.batch or 0]:
         if name not in units:
             raise EtlError("The items have changed since this run began.", "Start a new run.")
-        read += Loader(context, of, units[name]).load_range(number)
+        read += Loader(context, pass_, units[name]).load_range(number)
     return {"read": read}
 
 
@@ -61,11 +61,11 @@ def _mapped(unit: Unit, number: int, span: Span, read_whole: Collection[str] = (
     return number, rows.height, [route.mapping.apply(rows) for route in unit.routes]
 
 
-def _dry_run(context: Context, of: Pass, group: str) -> Result:
+def _dry_run(context: Context, pass_: Pass, group: str) -> Result:
     read = 0
-    for unit in plan_of(context, of).units:
+    for unit in plan_of(context, pass_).units:
         if unit.group == group:
-            spans = pages_of(unit.extraction, Span(), context.job.rows_per_commit(of.operation))
+            spans = pages_of(unit.extraction, Span(), context.job.rows_per_commit(pass_.operation))
             count = sum(_mapped(unit, 0, span)[1] for span in spans)
             names = ", ".join(str(route.name) for route in unit.routes)
             text = f"{counted(count, 'row')} read and mapped for {names}."
@@ -76,15 +76,15 @@ def _dry_run(context: Context, of: Pass, group: str) -> Result:
 
 
 class Loader:
-    def __init__(self, context: Context, of: Pass, unit: Unit) -> None:
-        self.context, self.of, self.unit = context, of, unit
-        self.operation, self.extraction = of.operation, unit.extraction
+    def __init__(self, context: Context, pass_: Pass, unit: Unit) -> None:
+        self.context, self.pass_, self.unit = context, pass_, unit
+        self.operation, self.extraction = pass_.operation, unit.extraction
         self.attempt = Attempt(context)
         self.token = self.attempt.token
-        self.history = History(context, of) if unit.table_routes else None
+        self.history = History(context, pass_) if unit.table_routes else None
         self.rejects = RejectedRows()
         self.known_rejects = KnownRejects()
-        self.tables = written_tables(plan_of(context, of))
+        self.tables = written_tables(plan_of(context, pass_))
 
     def load_range(self, number: int) -> int:
         """Load a range's remaining pages, and return the number of rows read."""
@@ -92,14 +92,10 @@ class Loader:
         if number in attempt.all(RANGE_DONE + name, bool):
             return 0
         pages = dict(enumerate(self._pages(number), start=number * PAGES_PER_RANGE))
-        if len(pages) > 1 and self.extraction.ordering[:1] not in (
-            [],
-            self.extraction.key_columns[:1],
-        ):
-            text = (
-                "queryOrderingInfo sorts each page by itself. A larger rows_per_commit sorts more."
-            )
-            self._log(text, "warning")
+        is_in_key_order = self.extraction.ordering[:1] in ([], self.extraction.key_columns[:1])
+        if len(pages) > 1 and not is_in_key_order:
+            text = "queryOrderingInfo sorts each page by itself."
+            self._log(f"{text} A larger rows_per_commit sorts more.", "warning")
         done = attempt.all(PAGES_READ + name, int)
         left = [page for page in pages.items() if page[0] not in done]
         if self.operation.action_type == "DELETE":
@@ -139,7 +135,7 @@ class Loader:
     def _pages(self, number: int) -> list[Span]:
         """Return a range's pages. The last key is fixed once, as an item may add to its source."""
         name, attempt = self.unit.name, self.attempt
-        span = ranges_of(self.context, self.of, self.unit)[number]
+        span = ranges_of(self.context, self.pass_, self.unit)[number]
         last = attempt.once(f"last {name}", list[str | None], lambda: [last_key(self.extraction)])
         span = span._replace(up_to=span.up_to or last[0])
         rows = self.context.job.rows_per_commit(self.operation)
@@ -199,7 +195,7 @@ class Loader:
         ids = ids.gather(slots(ids).arg_sort())
         for some in ids.to_frame().iter_slices(self.context.job.rows_per_commit(self.operation)):
             with history.db.reading() as connection:
-                read = history.of(connection, route, some[ID])[ID]
+                read = history.entries(connection, route, some[ID])[ID]
             unread = some[ID].filter(~some[ID].is_in(read.implode()))
             for batch in self.extraction.batches(unread) if len(unread) else ():
                 if (rows := self.extraction.read_again(batch)).height:
@@ -213,13 +209,13 @@ class Loader:
         Merge(transaction, self.history, self.known_rejects).load(route, rows)
 
 
-def retry_rejects(context: Context, of: Pass) -> None:
+def retry_rejects(context: Context, pass_: Pass) -> None:
     """Try earlier runs' rejects again, after every item, as their parents may have arrived."""
     if context.options.is_backfill:  # which keeps to its interval
         return
-    for unit in chain(*plan_of(context, of).schedule().values()):
+    for unit in chain(*plan_of(context, pass_).schedule().values()):
         for route in unit.table_routes:
-            Loader(context, of, unit).retry(route)
+            Loader(context, pass_, unit).retry(route)
 
 
 def retried(context: Context, route: TableRoute) -> int:

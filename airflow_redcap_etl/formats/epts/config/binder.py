@@ -13,7 +13,7 @@ from airflow_redcap_etl.core.errors import EtlError, suggestion
 from airflow_redcap_etl.formats.epts.config import model, spellings
 from airflow_redcap_etl.formats.epts.config.placeholders import resolved
 
-_KEEPS_BLANK = ("value", "src_value")  # elsewhere "" stands for "fill this in"
+_KEEPS_BLANK = ("value", "src_value")  # for other keys, "" means that none is given
 _NO_KEYS = ("placeholders", "parent")  # fields that no file sets
 
 
