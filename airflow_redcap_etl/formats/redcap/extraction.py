@@ -45,8 +45,8 @@ class PageSize:
 
     def measured(self, records: int, size: int) -> None:
         """Note the bytes that some records' values took, and ask for only as many as will fit."""
-        fitting = records * BYTES_PER_PAGE // max(size, 1)
-        self.affordable = max(1, min(fitting, self.affordable * SHRINK_FACTOR, self._most))
+        most = records * BYTES_PER_PAGE // max(size, 1)
+        self.affordable = max(1, min(most, self.affordable * SHRINK_FACTOR, self._most))
 
     def failed(self, asked: int) -> None:
         self.now = max(1, min(self.now, asked // SHRINK_FACTOR))
@@ -70,10 +70,10 @@ class Extraction:
         exported: Sequence[str],
         ids: Sequence[str],
         records_per_page: int,
-        insists: bool,
+        requires_all: bool,
         kept: Sequence[str] = (),  # as in Decoder
     ) -> None:
-        self.absent: list[str] = []  # asked for and not delivered; deleted, if we insist
+        self.absent: list[str] = []  # asked for and not delivered; with requires_all, deleted
         self._client = client
         self._record_id = schema.record_id
         self._params = record_params(schema.request.fields, schema.request.forms)
@@ -82,7 +82,7 @@ class Extraction:
         is_long = len(ids) * len(exported) >= CELLS_WORTH_A_PROCESS and os.cpu_count() != 1
         self._decoder = Decoder(schema, exported, self._cleanup if is_long else None, kept)
         self._size = PageSize(records_per_page)
-        self._insists = insists
+        self._requires_all = requires_all
         self._stop = threading.Event()
         self._begun: tuple[Future[list[Page] | None], Iterator[list[Page]]] | None = None
         self._is_fetched = False
@@ -156,7 +156,7 @@ class Extraction:
             done += asked
         delivered = {record for page in pages for record in page.records}
         missing = [record for record in ids[:done] if record not in delivered]
-        for _ in range(0 if self._insists else ATTEMPTS_FOR_MISSING):
+        for _ in range(0 if self._requires_all else ATTEMPTS_FOR_MISSING):
             asked = 0
             while asked < len(missing):
                 page, count = self._fetch_page(missing[asked:])
@@ -190,7 +190,11 @@ class Extraction:
         return page.without(strays) if strays else page, len(asked)
 
     def _refuse_if_listed(self, missing: set[str], asked: int) -> None:
-        if missing and self._insists and missing & set(list_ids(self._client, self._record_id)):
+        if (
+            missing
+            and self._requires_all
+            and missing & set(list_ids(self._client, self._record_id))
+        ):
             raise BadReplyError(
                 f"REDCap's reply lacks {len(missing)} of the {asked} records asked for, though it"
                 " still lists them."

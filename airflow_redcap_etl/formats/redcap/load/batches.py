@@ -74,8 +74,8 @@ class BatchReader:
         if self._bad_bytes:
             context.log(describe_bad_bytes(self._bad_bytes, "the records"), "warning", task.name)
         if self.absent:
-            insists = task.extracted_record_count_check
-            why = "deleted during the run" if insists else "not delivered"
+            requires_all = task.extracted_record_count_check
+            why = "deleted during the run" if requires_all else "not delivered"
             records = (
                 "1 record was" if len(self.absent) == 1 else f"{len(self.absent)} records were"
             )

@@ -48,11 +48,11 @@ class Prefetcher:
         if begun and begun.source is source and begun.ids == ids:
             self._begun = None
             return begun.extraction
-        size, insists = source.records_per_page, task.extracted_record_count_check
+        size, requires_all = source.records_per_page, task.extracted_record_count_check
         stored = plan.stored.sources[task.name]
         # No table may depend on a column that history does not keep.
         kept = kept_columns(stored, source.schema) if plan.keeps_history else ()
-        return Extraction(client, source.schema, source.exported, ids, size, insists, kept)
+        return Extraction(client, source.schema, source.exported, ids, size, requires_all, kept)
 
     def starter(
         self,

@@ -1,6 +1,6 @@
 """Applies a task's rules to its project."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -47,7 +47,7 @@ def build_schema(task: TaskConfig, project: Project, rules: Rules, api_url: str)
         builder.add_table(rule)
     warnings = raise_on_errors(sorted(builder.problems, key=lambda problem: problem.line or 0))
     plans = tuple(builder.plans.values())
-    columns = _export_columns(project, plans)
+    columns = columns_read(project, plans)
     read = [builder.known.get(name) for name in columns]
     pattern = task.calc_field_ignore_pattern
     schema = TaskSchema(
@@ -206,7 +206,8 @@ class _Builder:
             self.metadata.append([self.task.number, table, column, *facts])
 
 
-def _export_columns(project: Project, plans: tuple[TablePlan, ...]) -> tuple[str, ...]:
+def columns_read(project: Project, plans: Iterable[TablePlan]) -> tuple[str, ...]:
+    """Return the export's columns that these tables need, beginning with a row's key."""
     row_key = [project.record_id]
     row_key += [EVENT] if project.is_longitudinal else []
     row_key += [INSTRUMENT, INSTANCE] if project.has_repeats else []

@@ -1,17 +1,15 @@
 """Works out the tables of the tidy layout from a project's design."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from airflow_redcap_etl.formats.redcap.config import TaskConfig
 from airflow_redcap_etl.formats.redcap.declared import Column, Table, free_name
 from airflow_redcap_etl.formats.redcap.project import (
-    EVENT,
     GROUP,
-    INSTANCE,
-    INSTRUMENT,
     SURVEY_IDENTIFIER,
     Project,
 )
+from airflow_redcap_etl.formats.redcap.schema.builder import columns_read
 from airflow_redcap_etl.formats.redcap.schema.model import (
     LOOKUP_COLUMNS,
     METADATA_COLUMNS,
@@ -65,7 +63,7 @@ def build_tidy_schema(
         plans=(*per_record, *(plan for plan, _ in per_project)),
         project=project,
         project_rows={plan.name: rows for plan, rows in per_project},
-        export_columns=_export_columns(project, per_record),
+        export_columns=columns_read(project, per_record),
         request=Request(),
         ignored_calc=None,
         has_label_views=True,
@@ -101,10 +99,3 @@ def _records(project: Project) -> TablePlan:
     if project.surveys:
         columns[SURVEY_IDENTIFIER] = Column(SURVEY_IDENTIFIER, "text")
     return natural_plan(RECORDS, (ColumnPlan(c, (Source(n),)) for n, c in columns.items()), 1)
-
-
-def _export_columns(project: Project, plans: Iterable[TablePlan]) -> tuple[str, ...]:
-    names = [project.record_id, *([EVENT] if project.is_longitudinal else [])]
-    names += [INSTRUMENT, INSTANCE] if project.has_repeats else []
-    names += (source.name for plan in plans for part in plan.columns for source in part.sources)
-    return tuple(dict.fromkeys(names))
