@@ -141,8 +141,13 @@ def parse_database_url(text: str, base: Path) -> Address:
     options = parse_qsl(server["query"] or "")
     if kind == "sqlserver":
         options = _chosen(_sqlserver_options(_by_lower_name(options, base)))
+    schema = ""
+    if kind == "postgresql":  # whose driver has no such option
+        schema = dict(options).get("schema", "")
+        options = [(name, value) for name, value in options if name != "schema"]
     return Address(
         kind=kind,
+        schema=schema,
         database=unquote(server["database"]),
         host=host,
         port=port,

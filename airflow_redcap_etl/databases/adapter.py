@@ -155,6 +155,12 @@ class Adapter(Dialect):
         """Say whether SQL finds a table or view by this name alone."""
         return sa.inspect(connection).has_table(name)
 
+    def schemas_elsewhere(
+        self, connection: sa.Connection, names: Collection[str]
+    ) -> dict[str, str]:
+        """Return the schema of each name that is found outside the one where new tables go."""
+        return {}
+
     def published(self, connection: sa.Connection, schema: str = "") -> dict[str, str]:
         """Return the relations that users read, which for a folder are its files."""
         return self.relations(connection, schema)

@@ -6,6 +6,7 @@ whatever cannot be read here, such as SQL that is put together at run time, coun
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -87,13 +88,10 @@ def not_added_by(
 
     There are many ways to add them, so a statement need only be of the kind and have their names.
     """
-    texts = [unquote(each) for script in scripts for each in _statements(script, db.sql_dialect)]
+    texts = _plain_statements(db, scripts)
 
     def adds(text: str, addition: DependentObject) -> bool:
-        def has(*words: str) -> bool:
-            any_word = "|".join(r"\s+".join(map(re.escape, each.split())) for each in words)
-            return bool(re.search(rf"(?i)(?<!\w)(?:{any_word})(?!\w)", text))
-
+        has = partial(_has_any, text)
         if not has(addition.table):
             return False
         if has("drop table", "rename table", "rename to", "rename as"):
@@ -104,6 +102,22 @@ def not_added_by(
         return has("index", "key", "unique") and is_named
 
     return [each for each in additions if not any(adds(text, each) for text in texts)]
+
+
+def assigns(db: Adapter, scripts: Iterable[str], table: str, column: str) -> bool:
+    """Say whether a statement of the scripts seems to set this column of this table."""
+    assignment = re.compile(rf"(?i)(\bset|,)\W*{re.escape(column)}\W*=")
+    texts = _plain_statements(db, scripts)
+    return any(_has_any(text, table) and assignment.search(text) for text in texts)
+
+
+def _plain_statements(db: Adapter, scripts: Iterable[str]) -> list[str]:
+    return [unquote(each) for script in scripts for each in _statements(script, db.sql_dialect)]
+
+
+def _has_any(text: str, *phrases: str) -> bool:
+    any_phrase = "|".join(r"\s+".join(map(re.escape, each.split())) for each in phrases)
+    return bool(re.search(rf"(?i)(?<!\w)(?:{any_phrase})(?!\w)", text))
 
 
 def runs_unseen_sql(db: Adapter, scripts: Iterable[str]) -> bool:

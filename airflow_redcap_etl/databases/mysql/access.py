@@ -1,11 +1,11 @@
 """MySQL's types and catalog, and rows in by multi-row INSERT."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
@@ -35,6 +35,13 @@ SELECT 'f', constraint_name, column_name, NULLIF(referenced_table_schema, table_
   FROM information_schema.key_column_usage
  WHERE table_schema = {SCHEMA} AND table_name = :name AND referenced_table_name IS NOT NULL
  ORDER BY constraint_name, ordinal_position
+"""
+# Only MariaDB has formulas that it does not mark as generated, and it puts constants in quotes.
+_HAS_FORMULA = """
+SELECT VERSION() LIKE '%MariaDB%' AND LEFT(column_default, 1) <> CHAR(39)
+  FROM information_schema.columns
+ WHERE table_schema = COALESCE(NULLIF(:schema, ''), DATABASE())
+   AND table_name = :table AND column_name = :column
 """
 
 
@@ -109,16 +116,19 @@ class MySqlAccess(Access):
             if number_and_text(error.orig)[0] in NO_SUCH_TABLE:
                 return []
             raise
-        return [self._field(*as_text(row)[:7]) for row in rows]
+        return [self._field(connection, table, as_text(row)) for row in rows.all()]
 
-    def _field(
-        self, name: str, native: str, collation: str, null: str, _: str, default: str, extra: str
-    ) -> Field:
+    def _field(self, connection: sa.Connection, table: TableName, row: Sequence[Any]) -> Field:
+        name, native, collation, null, _, default, extra = row[:7]
         charset = (collation or "").partition("_")[0]
         type_ = replace(
             self.type_of(native), encoding=_ENCODINGS.get(charset), is_bmp_only=charset in _BMP_ONLY
         )
         is_sql = default and ("DEFAULT_GENERATED" in extra or re.match(r"b'|\w+\(.*\)$", default))
+        if is_sql and type_.kind == "text" and "DEFAULT_GENERATED" not in extra:
+            # The text 'dose(mg)' is shown just as the call uuid() is.
+            given = {"schema": table.schema, "table": table.name, "column": name}
+            is_sql = connection.scalar(sa.text(_HAS_FORMULA), given)
         is_word = type_.kind in ("text", "date", "time", "datetime") and default is not None
         return Field(
             name,

@@ -77,6 +77,10 @@ SELECT t.relname, t.relkind = 'v' FROM pg_class t JOIN pg_namespace s ON s.oid =
    AND CASE WHEN :schema = '' THEN pg_table_is_visible(t.oid) ELSE s.nspname = :schema END
 """
 _HAS_TABLE = "SELECT 1 FROM pg_class WHERE relname = ANY(:names) AND pg_table_is_visible(oid)"
+_ELSEWHERE = """
+SELECT t.relname, s.nspname FROM pg_class t JOIN pg_namespace s ON s.oid = t.relnamespace
+ WHERE t.relname = ANY(:names) AND pg_table_is_visible(t.oid) AND s.nspname <> current_schema()
+"""
 _COLUMNS = f"""
 SELECT t.relname, a.attname FROM pg_class t JOIN pg_attribute a ON a.attrelid = t.oid
  WHERE {_NAMED} AND t.relkind IN ('r', 'p', 'v')
@@ -172,6 +176,12 @@ class Postgres(PostgresConnector, Adapter):
     def has_table(self, connection: sa.Connection, name: str) -> bool:
         # SQLAlchemy's reflection is slow to compile.
         return bool(self._catalog_rows(connection, _HAS_TABLE, [name]))
+
+    def schemas_elsewhere(
+        self, connection: sa.Connection, names: Collection[str]
+    ) -> dict[str, str]:
+        is_one_schema = self.address.schema or not names
+        return {} if is_one_schema else dict(self._catalog_rows(connection, _ELSEWHERE, names))
 
     def _comment(self, connection: sa.Connection, table: str, texts: dict[str, str]) -> None:
         on = f"COMMENT ON COLUMN {self.quote(table)}"

@@ -110,6 +110,8 @@ class PostgresConnector(Connector):
         return TransientError(text) if state.startswith(TRANSIENT_CLASSES) else EtlError(text)
 
     def _translate_connection_error(self, error: psycopg.Error) -> EtlError:
+        if unknown := re.match(r'invalid connection option "(\w+)"', str(error)):
+            return EtlError(f"{self}: the driver has no option '{unknown[1]}'.", "Remove it.")
         if not isinstance(error, psycopg.OperationalError):
             return EtlError(f"{self}: the driver raised {type(error).__name__}.")
         text = f"{self}: {str(error).splitlines()[0].rstrip('.')}."

@@ -52,6 +52,13 @@ class LiveTables:
                     f"'{name}' is a {kind} in {db}, where this load needs a {self.wanted[name]}.",
                     "Drop or rename it, or load under another name.",
                 )
+        unqualified = [] if self.layout.schema else [*self.present, *self.old_views]
+        for name, schema in db.schemas_elsewhere(self.connection, unqualified).items():
+            raise EtlError(
+                f"'{name}' is in the schema '{schema}' of {db}, but new tables go into another"
+                " schema, which comes first on the search path.",
+                "Name the schema to load into, as in postgresql://host/database?schema=NAME.",
+            )
         if not self.layout.schema and (missing := db.missing_rights(self.connection, self.present)):
             raise EtlError(f"The user lacks rights in {db}: {listed(missing)}.", "Grant them.")
         if not adopt:
@@ -163,10 +170,12 @@ class LiveTables:
 
     def _is_filled_again(self, table: TableName, field: Field) -> bool:
         """Say whether a formula, later SQL or a trigger seems to give a column its values."""
+        from airflow_redcap_etl.databases import created_objects
+
         name, default = re.escape(field.name), _STRING.sub("", field.default or "")
         if field.is_computed or field.is_auto or _VARIES.search(default):
             return True
-        if any(re.search(rf"(?i)(\bset|,)\W*{name}\W*=", sql) for sql in self.target.later_sql):
+        if created_objects.assigns(self.db, self.target.later_sql, table.name, field.name):
             return True
         triggers = self.db.trigger_definitions(self.connection, table)
         return any(re.search(rf"(?i)(?<!\w){name}(?!\w)", sql) for sql in triggers)

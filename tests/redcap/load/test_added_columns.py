@@ -72,7 +72,7 @@ def test_a_tidy_tables_column_keeps_its_values(study, database):
     assert database.rows("SELECT record_id FROM visit WHERE weight = 5") == [("3",)]
 
 
-@pytest.mark.parametrize("default", ["null", "'current_smoker'", "'a dose(mg)'"])
+@pytest.mark.parametrize("default", ["null", "'current_smoker'", "'a dose(mg)'", "'dose(mg)'"])
 def test_a_constant_default_hides_no_values(study, database, configure, default):
     load(config := configure(study, database))
     database.execute(f"ALTER TABLE visit ADD note VARCHAR(20) DEFAULT {default}")
@@ -123,3 +123,20 @@ def test_post_sql_that_renames_a_column_accounts_for_no_other(study, sqlite, con
     sqlite.execute("ALTER TABLE visit ADD reviewed INT", "UPDATE visit SET reviewed = 1")
 
     assert "column 'reviewed' on 'visit' would be lost" in refused(config)
+
+
+def test_a_formula_as_default_fills_a_text_column_again(study, mariadb, configure):
+    load(config := configure(study, mariadb))
+    mariadb.execute("ALTER TABLE visit ADD tag VARCHAR(40) DEFAULT uuid()")
+    load(config)
+    assert mariadb.rows("SELECT MIN(LENGTH(tag)) FROM visit") == [(36,)]
+
+
+def test_post_sql_that_fills_another_tables_column_accounts_for_none(study, sqlite, configure):
+    sqlite.execute("CREATE TABLE own (reviewed INT)")
+    sql = "UPDATE own SET reviewed = 0; UPDATE visit SET weight = weight"
+    settings = {"sql_is_repeatable": True}
+    load(config := configure(study, sqlite, post_processing_sql=sql, settings=settings))
+    sqlite.execute("ALTER TABLE visit ADD reviewed INT", "UPDATE visit SET reviewed = 1")
+
+    assert "values in the column 'reviewed' on 'visit' would be lost" in refused(config)

@@ -160,3 +160,20 @@ def test_publishing_waits_for_a_reader_without_hurting_it(study, new_database, c
         reader.exec_driver_sql("COMMIT")
         assert "Processing complete." in said(loading.result())
     assert names(database)["1"] == "new"
+
+
+def test_a_load_spares_namesakes_further_along_the_search_path(study, postgres, configure):
+    postgres.execute(
+        "CREATE TABLE public.visit AS SELECT 1 AS own",
+        "CREATE VIEW public.main_label_view AS SELECT 2 AS own",
+        "CREATE SCHEMA AUTHORIZATION CURRENT_USER",  # which comes first by default
+    )
+
+    def config(url):
+        settings = {"overrides": {"db_connection": url}}
+        return configure(study, postgres, label_views=True, settings=settings)
+
+    assert "is in the schema 'public'" in refused(config(postgres.url))
+    assert "no option 'currentSchema'" in refused(config(f"{postgres.url}?currentSchema=a"))
+    load(config(f"{postgres.url}?schema={postgres.server.user}"))
+    assert postgres.rows("SELECT * FROM public.visit, public.main_label_view") == [(1, 2)]
