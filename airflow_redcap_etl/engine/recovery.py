@@ -9,12 +9,14 @@ from airflow_redcap_etl.databases.staging import Layout, Staging, open_staging
 from airflow_redcap_etl.engine.run_leases import RunLeases
 
 SWITCHING = "switching"  # the series of checkpoints that announce a switch of tables
+SWITCHED = "switched"  # those that keep a dead run's switch, whose columns are not on record
 
 
 class Switch(msgspec.Struct, frozen=True):
     run_number: int
     salt: str
     layout: Layout
+    columns: dict[str, list[str]]  # by table
 
 
 def recover_interrupted(leases: RunLeases) -> None:
@@ -40,6 +42,7 @@ def recover_interrupted(leases: RunLeases) -> None:
                     staging.complete(connection)
                     home.ownership(connection).take(table.name for table in layout.tables)
                     home.save_state(connection, table_rows=None)
+                    home.checkpoints(connection, SWITCHED).put(name, switch, switch.run_number)
                 announced.forget(name)
             leases.fence(home, connection)
 

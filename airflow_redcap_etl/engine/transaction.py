@@ -15,6 +15,7 @@ from airflow_redcap_etl.core.background import locked_heartbeat
 from airflow_redcap_etl.core.status import RunRecord
 from airflow_redcap_etl.databases import connector
 from airflow_redcap_etl.state.checkpoints import Checkpoints
+from airflow_redcap_etl.state.migrations import FORMAT_VERSION
 from airflow_redcap_etl.state.ownership import Ownership
 from airflow_redcap_etl.state.rejects import Rejects
 from airflow_redcap_etl.state.store import State, StateStore
@@ -84,6 +85,11 @@ class Snapshot:
     def lasting_checkpoints(self, series: str = "") -> Checkpoints:
         """Return checkpoints that outlive a failed run, so that the next one can carry on."""
         return self._store.checkpoints(self.connection, series)
+
+    @property
+    def is_migrated(self) -> bool:
+        """Say whether the state tables are of today's format. A check or dry run leaves them be."""
+        return self._store.version(self.connection) == FORMAT_VERSION
 
     @property
     def ownership(self) -> Ownership:

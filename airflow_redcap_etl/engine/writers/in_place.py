@@ -61,7 +61,7 @@ class InPlace:
             if live.has(table.local_name):
                 now = self._types(table.name)
                 wanted = self._types(self._staging.table(table.local_name))
-                ours = live.target.loaded_columns.get(table.local_name, ()) if table.fields else now
+                ours = live.loaded_columns(table.local_name) if table.fields else now
                 dropped = [n for n in now if now[n] != wanted.get(n) and (n in wanted or n in ours)]
                 added = [name for name in wanted if name not in now or name in dropped]
                 if dropped or added:

@@ -10,6 +10,7 @@ from airflow_redcap_etl.databases.adapter import DependentObject
 from airflow_redcap_etl.databases.reflection import count_where
 from airflow_redcap_etl.databases.schema import Field, TableName, TableSchema
 from airflow_redcap_etl.databases.staging import OWN_PREFIX, Layout
+from airflow_redcap_etl.engine.recovery import SWITCHED, Switch
 from airflow_redcap_etl.engine.transaction import Snapshot
 
 DROP_IT_FIX = (
@@ -72,6 +73,17 @@ class LiveTables:
         names -= {name for name, kind in self.wanted.items() if kind == "table"}
         return sorted(n for n in names if self._kinds.get(self.db.normalise(n)) in ("view", "file"))
 
+    def loaded_columns(self, table: str) -> list[str]:
+        """Return the columns that earlier loads gave a table, even one that died as it ended."""
+        known = (self.target.loaded_columns, *(each.columns for each in self._dead_switches))
+        return [name for columns in known for name in columns.get(table, ())]
+
+    @cached_property
+    def _dead_switches(self) -> list[Switch]:
+        if self.db.capabilities.has_transactional_ddl or not self.snapshot.is_migrated:
+            return []
+        return list(self.snapshot.lasting_checkpoints(SWITCHED).under("", Switch).values())
+
     @cached_property
     def _all_dependents(self) -> list[DependentObject]:
         return self.db.dependent_objects(self.connection, self.present, self.layout.schema)
@@ -103,8 +115,7 @@ class LiveTables:
         db, target = self.db, self.target
         ours = {
             db.normalise(table.local_name): {
-                name.lower()
-                for name in (*table.names, *target.loaded_columns.get(table.local_name, ()))
+                name.lower() for name in (*table.names, *self.loaded_columns(table.local_name))
             }
             for table in (*self.layout.tables, *target.shared)
         }

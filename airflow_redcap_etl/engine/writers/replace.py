@@ -8,7 +8,7 @@ from airflow_redcap_etl.core.run import Message
 from airflow_redcap_etl.databases.schema import TableSchema
 from airflow_redcap_etl.databases.staging import Layout
 from airflow_redcap_etl.engine.destination import Destination
-from airflow_redcap_etl.engine.recovery import SWITCHING, Switch
+from airflow_redcap_etl.engine.recovery import SWITCHED, SWITCHING, Switch
 from airflow_redcap_etl.engine.transaction import Snapshot, Transaction
 from airflow_redcap_etl.engine.writers.in_place import InPlace
 from airflow_redcap_etl.engine.writers.live import LiveTables, Target
@@ -60,9 +60,10 @@ class ReplaceWriter(StagedWriter):
     ) -> T:
         if self.staging.switch_outlives_rollback and not self._in_place:
             # So that a later run can tell, if this one dies between the switch and its commit.
-            layout = self.target.layout
+            layout, staging = self.target.layout, self.staging
             names = tuple(TableSchema(table.name) for table in layout.tables)
-            switch = Switch(self.staging.number, self.staging.salt, Layout(names, layout.views))
+            columns = {table.local_name: list(table.names) for table in layout.tables}
+            switch = Switch(staging.number, staging.salt, Layout(names, layout.views), columns)
             with self.destination.transaction() as transaction:
                 if transaction.checkpoints.get(self._published, kind) is None:
                     transaction.lasting_checkpoints(SWITCHING).put(self.name, switch)
@@ -101,7 +102,8 @@ class ReplaceWriter(StagedWriter):
         if not self.was_refilled:
             staging.complete(connection)
         if staging.switch_outlives_rollback:
-            transaction.lasting_checkpoints(SWITCHING).forget(self.name)
+            for series in (SWITCHING, SWITCHED):
+                transaction.lasting_checkpoints(series).forget(self.name)
 
     def _drop_stale_links(self, live: LiveTables) -> None:
         for link in live.stale_links():

@@ -3,7 +3,9 @@
 import pytest
 import sqlalchemy as sa
 
+from tests.support.kills import kill_before
 from tests.support.loads import load, refused, said
+from tests.support.projects import field
 from tests.support.tidy import load_project
 
 pytestmark = pytest.mark.every_database
@@ -140,3 +142,18 @@ def test_post_sql_that_fills_another_tables_column_accounts_for_none(study, sqli
     sqlite.execute("ALTER TABLE visit ADD reviewed INT", "UPDATE visit SET reviewed = 1")
 
     assert "values in the column 'reviewed' on 'visit' would be lost" in refused(config)
+
+
+def test_a_column_from_a_killed_load_is_not_taken_for_a_users(study, mariadb, configure):
+    load(config := configure(study, mariadb))
+    study.set_field(field("brief", form="visit"))
+    study.save("3", {"brief": "x"}, instance=1)
+    kill_before(config, "INSERT INTO _etl_records")  # after the switch, which MySQL has committed
+    assert "brief" in mariadb.columns("visit")
+    study.delete_field("brief")
+
+    load(config)
+    assert "brief" not in mariadb.columns("visit")
+
+    mariadb.execute("ALTER TABLE visit ADD brief INT", "UPDATE visit SET brief = 1")
+    assert "column 'brief' on 'visit' would be lost" in refused(config)
