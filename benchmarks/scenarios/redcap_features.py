@@ -1,4 +1,4 @@
-"""Suffix rules, & rules, label views, and a workflow of 40 tasks."""
+"""Suffix rules, & rules and label views."""
 
 import re
 from collections import defaultdict
@@ -7,9 +7,8 @@ from dataclasses import replace
 
 from benchmarks.bench import Bench
 from benchmarks.measure import Result
-from benchmarks.redcap import UNLIMITED, Race, generated_rules, served
+from benchmarks.redcap import Race, generated_rules, served
 
-TASKS, RECORDS_PER_TASK = 40, 1000
 ROOT = "TABLE,main,main_id,ROOT"
 
 
@@ -25,9 +24,6 @@ def run(bench: Bench) -> Iterator[Result]:
         with served(bench, "longitudinal") as project:
             rules = _all_rows_together(generated_rules(bench, project))
             yield _named("& rules", Race(bench, project, kind, rules=rules))
-        with served(bench, "classic", bench.scaled(RECORDS_PER_TASK)) as project:
-            race = Race(bench, project, kind, tasks=TASKS, settings=UNLIMITED)
-            yield _named(f"{TASKS} tasks", race)
 
 
 def _named(name: str, race: Race) -> Result:
