@@ -114,13 +114,14 @@ class Race:
         counters |= self.project.control("counters")
         self.project.control("reset")
 
-    def differences(self, theirs: Destination, ours: Destination) -> str:
+    def differences(self, theirs: Destination, ours: Destination, *ignored: str) -> str:
         if isinstance(theirs, CsvFolder) or isinstance(ours, CsvFolder):
             names = {path.name for side in (theirs, ours) for path in side.path.glob("[!_]*.csv")}
             different = [n for n in names if _lines(theirs.path / n) != _lines(ours.path / n)]
             return ", ".join(sorted(different)) if names else "no files were written"
         compare = self.bench.options.tools / "compare_tables.py"
         command = [sys.executable, "-B", compare, "--renumber", theirs.url, ours.url]
+        command += (f"--ignore={table}" for table in ignored)
         done = subprocess.run(command, capture_output=True, text=True)
         return (done.stdout + done.stderr)[:2000] if done.returncode else ""
 

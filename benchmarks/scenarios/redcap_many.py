@@ -11,6 +11,8 @@ from tests.support.command import REDCAP_ETL
 from tests.support.configs import write_task
 
 PROJECTS = 30
+# REDCap-ETL keeps only the last project's rows in these, and we keep every project's.
+SYSTEM_TABLES = ("redcap_metadata", "redcap_project_info")
 
 
 def run(bench: Bench) -> Iterator[Result]:
@@ -33,7 +35,7 @@ def run(bench: Bench) -> Iterator[Result]:
                     peer_costs.append(_in_turn([race.load_with_peer(theirs) for race in each]))
                     folder = _configs(stack.enter_context(bench.folder()), each, ours)
                     our_costs.append(measure(REDCAP_ETL, "run", folder))
-                    differences = each[0].differences(theirs, ours)
+                    differences = each[0].differences(theirs, ours, *SYSTEM_TABLES)
             case = f"{count} of {project.name} into {kind}"
             yield Result(case, "REDCap-ETL", median(peer_costs), median(our_costs), "", differences)
 
