@@ -12,7 +12,6 @@ from pathlib import Path
 
 from airflow_redcap_etl.cli import main
 from airflow_redcap_etl.demo.__main__ import open_server
-from tests.support.sweeps import EXHAUSTIVE
 
 # These install something or need a server of the reader's. Other tests cover ours among them.
 NOT_TYPED = ("scripts/", "source ", "crontab ", "umask ")
@@ -119,8 +118,8 @@ class Reader(ExitStack):
                     print(*row, sep="|")
 
     def _in_airflow(self, words):
-        """A new Airflow takes long to set up, so by default the DAG is read and its steps run."""
-        if self.runs_airflow and EXHAUSTIVE:
+        """A new Airflow is slow to set up, so outside the tutorial the DAG is read and run."""
+        if self.runs_airflow:
             subprocess.run(words, check=True, timeout=600)
         elif words[1:3] == ["dags", "test"]:
             self._read_dags(Path(os.environ["AIRFLOW__CORE__DAGS_FOLDER"], "etl.py"))
