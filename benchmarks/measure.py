@@ -47,7 +47,7 @@ class Result:
 
 
 def measure(*command: object, **environment: str) -> Cost:
-    # The budget of requests is kept there, and no run should wait for what the last one spent.
+    # The request budget is kept in TMPDIR, and no run should wait for what the last one spent.
     with TemporaryDirectory() as scratch:
         done = subprocess.run(
             [sys.executable, "-I", "-S", STOPWATCH, *map(str, command)],

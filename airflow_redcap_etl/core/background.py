@@ -183,26 +183,30 @@ def consume_behind(items: Iterator[T], consume: Callable[[Iterator[T]], None], m
     No item may be None. If either side fails, the other stops.
     """
     waiting: Queue[T | None] = Queue(most)
-    has_failed = threading.Event()
+    stop = threading.Event()
 
     def taken() -> Iterator[T]:
-        while not has_failed.is_set():
+        while not stop.is_set():
             with suppress(Empty):
                 if (item := waiting.get(timeout=CANCEL_SECONDS)) is None:
                     return
                 yield item
         raise CancelledError
 
+    def put(item: T | None) -> bool:
+        """Wait for room, and return False if the consumer ends first."""
+        while not consumer.done():
+            with suppress(Full):
+                waiting.put(item, timeout=CANCEL_SECONDS)
+                return True
+        return False
+
     consumer = in_background(consume, taken())
     try:
         for item in chain(items, [None]):
-            while not consumer.done():
-                with suppress(Full):
-                    waiting.put(item, timeout=CANCEL_SECONDS)
-                    break
-            else:
+            if not put(item):
                 break
         consumer.result()
     finally:
-        has_failed.set()
+        stop.set()
         abandon([consumer])

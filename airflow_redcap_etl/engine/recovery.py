@@ -9,7 +9,7 @@ from airflow_redcap_etl.databases.staging import Layout, Staging, open_staging
 from airflow_redcap_etl.engine.run_leases import RunLeases
 
 SWITCHING = "switching"  # the series of checkpoints that announce a switch of tables
-SWITCHED = "switched"  # those that keep a dead run's switch, whose columns are not on record
+SWITCHED = "switched"  # the series that keeps a killed run's switch, so its columns stay known
 
 
 class Switch(msgspec.Struct, frozen=True):

@@ -88,7 +88,7 @@ class Snapshot:
 
     @property
     def is_migrated(self) -> bool:
-        """Say whether the state tables are of today's format. A check or dry run leaves them be."""
+        """Say whether the state tables have the current format. A dry run migrates nothing."""
         return self._store.version(self.connection) == FORMAT_VERSION
 
     @property

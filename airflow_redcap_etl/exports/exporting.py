@@ -78,7 +78,7 @@ def export(
                 f"The tables of '{process.id}' have no labels.", "Leave that option out."
             )
         if settings.group:
-            # A group that was exported before is no typo, and its last record must leave too.
+            # An empty group is refused as a typo, unless its export must lose its last record.
             is_known = erase_history or getattr(target.manifest(), "group", "") == settings.group
             dataset = of_group(dataset, settings.group, may_be_empty=is_known)
         dataset = deidentified(dataset, options, key) if options else dataset
@@ -244,7 +244,7 @@ class _Export:
             for frame in _gathered(frames) if gathers else frames:
                 self.run.progress(number, len(tables))
                 yield number, frame
-            if not entry.rows:
+            if not entry.rows:  # an empty table is written too
                 yield number, pl.DataFrame()
 
     def _write_codebook(self, writer: Writer, tables: Sequence[Table], workspace: Path) -> None:

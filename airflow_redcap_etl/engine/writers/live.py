@@ -74,12 +74,12 @@ class LiveTables:
         return sorted(n for n in names if self._kinds.get(self.db.normalise(n)) in ("view", "file"))
 
     def loaded_columns(self, table: str) -> list[str]:
-        """Return the columns that earlier loads gave a table, even one that died as it ended."""
-        known = (self.target.loaded_columns, *(each.columns for each in self._dead_switches))
+        """Return the columns that earlier loads gave a table, including loads killed mid-switch."""
+        known = (self.target.loaded_columns, *(each.columns for each in self._interrupted_switches))
         return [name for columns in known for name in columns.get(table, ())]
 
     @cached_property
-    def _dead_switches(self) -> list[Switch]:
+    def _interrupted_switches(self) -> list[Switch]:
         if self.db.capabilities.has_transactional_ddl or not self.snapshot.is_migrated:
             return []
         return list(self.snapshot.lasting_checkpoints(SWITCHED).under("", Switch).values())
