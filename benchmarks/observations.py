@@ -1,11 +1,11 @@
 """A table shaped like OpenMRS's ``obs``, and a PETL job that copies it."""
 
-import sys
 from pathlib import Path
 
 import yaml
 
 from benchmarks.measure import Cost, measure
+from tests.support.command import REDCAP_ETL
 from tests.support.databases import Database
 
 PEERS = Path(__file__).with_name("peers")
@@ -75,8 +75,7 @@ def run_job(folder: Path, source: Database, target: Database, *, creates: bool) 
     for name, text in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
-    command = (sys.executable, "-m", "airflow_redcap_etl", "run", folder / "jobs/obs.yml")
-    return measure(*command, XDG_STATE_HOME=str(folder))
+    return measure(REDCAP_ETL, "run", folder / "jobs/obs.yml", XDG_STATE_HOME=str(folder))
 
 
 def run_peer(python: object, script: str, source: Database, target: Database, **more: str) -> Cost:

@@ -60,10 +60,13 @@ def _type_of(values: Sequence[Any]) -> DataType:
 
 
 def _frame(rows: Sequence[Sequence[Any]]) -> pl.DataFrame | None:
-    if not rows:
-        return None
-    cells, width = flattened(rows), len(rows[0])
-    return pl.DataFrame({str(place): _series(cells[place::width]) for place in range(width)})
+    columns = {str(place): values for place, values in enumerate(columns_of(rows))}
+    return pl.DataFrame(columns) if rows else None
+
+
+def columns_of(rows: Sequence[Sequence[Any]]) -> list[pl.Series]:
+    cells, width = flattened(rows), len(rows[0]) if rows else 0
+    return [_series(cells[place::width]) for place in range(width)]
 
 
 def _series(values: Sequence[Any]) -> pl.Series:

@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks.bench import Bench, settle
 from benchmarks.measure import Result, measure, median
 from tests.radar.studies import NOON, RESPONSES, response, write_process
+from tests.support.command import REDCAP_ETL
 from tests.support.databases import Database
 
 ANSWERS, ANSWERS_PER_RESPONSE, RESPONSES_PER_FILE, SUBJECTS = 1_000_000, 20, 50, 100
@@ -54,7 +55,7 @@ def run(bench: Bench) -> Iterator[Result]:
                 loops.append(measure(sys.executable, LOOP, folder / "exports", DATABASE_URL=url))
                 settle(theirs)
                 config = write_process(folder, mine)
-                ours.append(measure(sys.executable, "-m", "airflow_redcap_etl", "run", config))
+                ours.append(measure(REDCAP_ETL, "run", config))
                 wanted, found = digest(theirs), digest(mine)
     differences = "" if wanted == found else f"rows and checksum: {wanted} against {found}"
     case = f"{found[0]} answers into postgresql"

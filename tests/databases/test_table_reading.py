@@ -59,7 +59,7 @@ def test_columns_of_their_own_types_are_joined(db, monkeypatch):
     create(db, [(1, "a", "b", "2020-01-01", 0.5, b"", None)])
     queries, usual = [], table_reading.read_values
     monkeypatch.setattr(table_reading, "read_values", lambda *a: queries.append(a) or usual(*a))
-    assert read(db)[0].height == len(queries) == 1
+    assert (read(db)[0].height, queries) == (1, [])
 
 
 @pytest.mark.parametrize("misreads_blobs", {True, table_reading.MISREADS_BLOBS})
@@ -100,8 +100,17 @@ def test_the_widest_table(db):
     assert rows_of(read(db)) == [row]
 
 
-def test_long_notes_after_short_ones_do_not_swell_a_frame(db):
-    create(db, [("a",)] * 3000 + [("b" * (FRAME_BYTES // 4),)] * 12, "TABLE t (note TEXT)")
+@pytest.mark.parametrize(("type_", "unit"), [("TEXT", "a"), ("BLOB", b"a"), ("", "a")])
+def test_long_values_after_short_ones_do_not_swell_a_frame(db, type_, unit):
+    rows = [(unit,)] * 3000 + [(unit * (FRAME_BYTES // 4),)] * 12
+    create(db, rows, f"TABLE t (note {type_})")
     frames = read(db)
     assert sum(frame.height for frame in frames) == 3012
     assert max(frame.estimated_size() for frame in frames) <= 1.5 * FRAME_BYTES
+
+
+def test_every_row_comes_once_whatever_its_row_id(db, monkeypatch):
+    monkeypatch.setattr(table_reading, "MEASURED_ROWS", 2)
+    ids = [-(2**63), -1, 0, 7, 2**53 + 1, 2**63 - 1]
+    create(db, [(n, n / 3) for n in reversed(ids)], "TABLE t (id INTEGER PRIMARY KEY, x FLOAT)")
+    assert rows_of(read(db)) == [(n, n / 3) for n in ids]

@@ -16,13 +16,14 @@ import sqlalchemy as sa
 
 from airflow_redcap_etl.core.background import map_ahead
 from airflow_redcap_etl.databases.access import FRAME_BYTES, Result
-from airflow_redcap_etl.databases.cursors import read_values
+from airflow_redcap_etl.databases.cursors import columns_of, read_values
 from airflow_redcap_etl.databases.dialect import Dialect
 from airflow_redcap_etl.databases.schema import Field, TableName
 
 CELL_BYTES = 16  # what a cell is taken to need, unless it is measured
+MEASURED_ROWS = 50_000  # in one query
 LONGEST_UNMEASURED = 255
-MOST_JOINED = 900  # columns, as SQLite refuses a sum of 1000 terms
+MOST_JOINED = 1999  # SQLite gives at most 2000 columns, and one says whether there are BLOBs
 # Older releases refuse a BLOB in JSON. Newer ones take some for JSON in their own binary form.
 MISREADS_BLOBS = sqlite3.sqlite_version_info >= (3, 45)
 _INTEGERS = msgspec.json.Decoder(list[int | None]), pl.Int64()
@@ -39,7 +40,7 @@ SELECT 1 FROM sqlite_master
 
 class _Range(NamedTuple):
     source: str  # the SQL after FROM that finds its rows
-    others: list[pl.Series]  # the columns that are not joined
+    others: dict[str, pl.Series]  # the columns that are not joined
     arrays: Sequence[bytes] | None  # None if it holds a BLOB where it should not
 
 
@@ -55,38 +56,61 @@ def read_joined(
     """Read these columns of a table that has row ids, within the connection's transaction."""
     joined = [field for field in fields if field.type.kind in _DECODERS][:MOST_JOINED]
     others = [field.name for field in fields if field not in joined]
-    size = str(CELL_BYTES * len(fields)) + "".join(
-        f" + ifnull(length({db.quote(field.name)}), 0)" for field in joined if _may_be_long(field)
-    )
-    outline = ", ".join(["_rowid_", size, *map(db.quote, others)])
+    names = [field.name for field in fields]
 
-    def ranges(frames: Iterator[pl.DataFrame]) -> Iterator[_Range]:
-        for frame in frames:
-            for _, part in frame.group_by(
-                frame[:, 1].cum_sum() // FRAME_BYTES, maintain_order=True
-            ):
-                ids, _, *columns = part
-                source = (
-                    f"{db.quote(table)} NOT INDEXED WHERE _rowid_ BETWEEN {ids[0]} AND {ids[-1]}"
-                )
-                named = list(map(pl.Series.alias, columns, others))
-                yield _Range(source, named, _arrays(db, connection, source, joined))
+    def read(source: str) -> _Range:
+        # The arrays come first. They need no lock, so the range before is decoded meanwhile.
+        arrays = _arrays(db, connection, source, joined)
+        rows = _rows(connection, f"SELECT {db.quote_all(others)} FROM {source}") if others else []
+        return _Range(source, dict(zip(others, columns_of(rows), strict=True)), arrays)
 
-    def frames(outlines: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        names = [field.name for field in fields]
-        for source, columns in map_ahead(partial(_decoded, joined), ranges(outlines), 2, threads=1):
+    def frames() -> Iterator[pl.DataFrame]:
+        ranges = map(read, _sources(db, connection, table, fields))
+        for source, columns in map_ahead(partial(_decoded, joined), ranges, 2, threads=1):
             if columns:
-                yield pl.DataFrame([columns[name] for name in names])
+                yield pl.DataFrame({name: columns[name] for name in names})
                 continue
             with read_values(connection, f"SELECT {db.quote_all(names)} FROM {source}") as usual:
                 yield from usual.frames
 
-    with read_values(connection, f"SELECT {outline} FROM {db.quote(table)} ORDER BY 1") as result:
-        yield Result(fields, frames(result.frames))
+    yield Result(fields, frames())
+
+
+def _sources(
+    db: Dialect, connection: sa.Connection, table: TableName, fields: Sequence[Field]
+) -> Iterator[str]:
+    """Split the table into ranges that each fill a frame, and yield the SQL that finds each."""
+    lengths = [f"ifnull(length({db.quote(f.name)}), 0)" for f in fields if _may_be_long(f)]
+    size = _sum([str(CELL_BYTES * len(fields)), *lengths])
+    rows, after = f"{db.quote(table)} NOT INDEXED", ""
+    while True:
+        page = f"SELECT _rowid_ id, {size} size FROM {rows}{after} ORDER BY 1 LIMIT {MEASURED_ROWS}"
+        query = f"SELECT json_group_array(id), json_group_array(size) FROM ({page})"
+        ids, sizes = map(msgspec.json.decode, _rows(connection, query)[0])
+        if not ids:
+            return
+        measured = pl.DataFrame({"id": ids, "size": sizes}).sort("id")
+        number = pl.col("size").cum_sum() // FRAME_BYTES
+        for _, part in measured.group_by(number.alias("range"), maintain_order=True):
+            yield f"{rows} WHERE _rowid_ BETWEEN {part[0, 'id']} AND {part[-1, 'id']}"
+        after = f" WHERE _rowid_ > {measured[-1, 'id']}"
+
+
+def _sum(terms: Sequence[str]) -> str:
+    """Add the terms in halves, as SQLite refuses an expression that is 1000 levels deep."""
+    half = len(terms) // 2
+    return f"({_sum(terms[:half])} + {_sum(terms[half:])})" if half else terms[0]
 
 
 def _may_be_long(field: Field) -> bool:
-    return field.type.kind == "text" and not 0 < (field.type.size or 0) <= LONGEST_UNMEASURED
+    kind, size = field.type.kind, field.type.size or 0
+    return kind in ("binary", "any") or (kind == "text" and not 0 < size <= LONGEST_UNMEASURED)
+
+
+def _rows(connection: sa.Connection, query: str) -> list[Any]:
+    with closing(connection.connection.cursor()) as cursor:
+        cursor.execute(query)
+        return list(cursor.fetchall())
 
 
 def _arrays(
@@ -108,7 +132,7 @@ def _arrays(
 
 def _decoded(joined: Sequence[Field], rows: _Range) -> tuple[str, dict[str, pl.Series] | None]:
     """Return a range's source and its columns, or None for them if a cell is of another type."""
-    columns = {values.name: values for values in rows.others}
+    columns = dict(rows.others)
     if rows.arrays is not None:
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
             for field, array in zip(joined, rows.arrays, strict=True):
