@@ -43,6 +43,8 @@ def parse_options() -> argparse.Namespace:
     add("--dag-factory", type=Path, metavar="PYTHON", help="one with Airflow and dag-factory")
     add("--peer", action="append", help="of petl_import: Airflow, dlt, sling or 'shell pipe'")
     add("--load", action="append", choices=SCENARIOS["growth"].LOADS, help="of growth")
+    add("--release", type=Path, metavar="FOLDER", help="a checkout of an earlier release of ours")
+    add("--case", action="append", choices=SCENARIOS["release"].GROUPS, help="of release")
     add("--scale", type=float, default=1, help="multiplies the number of records")
     add("--repeat", type=int, default=1, help="rounds; the median is printed")
     add("--shape", action="append", choices=RECORDS, help="instead of the scenario's own")

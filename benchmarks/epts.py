@@ -65,7 +65,10 @@ class Merge:
         with self.bench.folder() as folder:
             return self._merge(folder / "all.json", source, destination, "")
 
-    def _round(self, kind: str) -> tuple:
+    def alone_on(self, kind: str) -> Cost:
+        return self._round(kind, with_peer=False)[1]
+
+    def _round(self, kind: str, with_peer: bool = True) -> tuple:
         bench = self.bench
         with (
             bench.fresh(kind) as first,
@@ -81,7 +84,7 @@ class Merge:
             if self.half_is_there:
                 self._load_half(source, prefix, first, second, folder)
             statements = self._copy(prefix, "1 = 1")
-            peer = measure(sys.executable, "-c", PEER, first.url, *statements)
+            peer = with_peer and measure(sys.executable, "-c", PEER, first.url, *statements)
             ours = self._merge(folder / "all.json", source, second, "")
             expected, found = first.rows(DIGEST), second.rows(DIGEST)
             return peer, ours, "" if expected == found else f"{expected} != {found}"

@@ -62,14 +62,11 @@ class Race:
                 self.bench.fresh(self.destination) as theirs,
                 self.bench.fresh(self.destination) as ours,
             ):
-                if self.prepare:
-                    self.prepare(self, ours)
+                cost, our_traffic = self.our_turn(ours)
+                our_costs.append(cost)
                 settle(ours)
                 with self._traffic() as peer_traffic:
                     peer_costs.append(self.load_with_peer(theirs))
-                settle(theirs)
-                with self._traffic() as our_traffic:
-                    our_costs.append(self.load_with_ours(ours))
                 if turn == self.bench.options.repeat:
                     differences = self.differences(theirs, ours)
         share = our_traffic["cells"] / peer_traffic["cells"]
@@ -77,6 +74,14 @@ class Race:
         note = f"{share:.1%} of the cells, requests at once: {in_flight}"
         case = f"{self.project.name} into {self.destination}"
         return Result(case, "REDCap-ETL", median(peer_costs), median(our_costs), note, differences)
+
+    def our_turn(self, destination: Destination) -> tuple[Cost, dict[str, Any]]:
+        """Return the cost of our load into a fresh destination, and the server's counters."""
+        if self.prepare:
+            self.prepare(self, destination)
+        settle(destination)
+        with self._traffic() as traffic:
+            return self.load_with_ours(destination), traffic
 
     def load_with_ours(self, destination: Destination) -> Cost:
         with self._config(destination.db_connection) as config:

@@ -35,14 +35,19 @@ def race(bench: Bench, source: Database, name: str, kind: str) -> Result:
     return Result(case, "executemany", median(peer), median(ours), "same rows", differences)
 
 
+def seeded_sources(bench: Bench, stack: ExitStack) -> dict[str, Database]:
+    sources = {kind: stack.enter_context(bench.fresh(kind)) for kind in KINDS}
+    observations.seed(sources["mariadb"], bench.scaled(ROWS))
+    for kind in KINDS[1:]:
+        observations.create(sources[kind])
+        script = "copy_executemany.py"
+        observations.run_peer(sys.executable, script, sources["mariadb"], sources[kind])
+    return sources
+
+
 def run(bench: Bench) -> Iterator[Result]:
     with ExitStack() as stack:
-        sources = {kind: stack.enter_context(bench.fresh(kind)) for kind in KINDS}
-        observations.seed(sources["mariadb"], bench.scaled(ROWS))
-        for kind in KINDS[1:]:
-            observations.create(sources[kind])
-            script = "copy_executemany.py"
-            observations.run_peer(sys.executable, script, sources["mariadb"], sources[kind])
+        sources = seeded_sources(bench, stack)
         for kind in filter(KINDS.__contains__, bench.destinations(*KINDS)):
             for name, source in sources.items():
                 yield race(bench, source, name, kind)

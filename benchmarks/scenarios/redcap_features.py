@@ -13,22 +13,23 @@ ROOT = "TABLE,main,main_id,ROOT"
 
 
 def run(bench: Bench) -> Iterator[Result]:
+    for name, race in races(bench, needs_peer=True):
+        result = race.run()
+        yield replace(result, case=f"{name}, {result.case}")
+
+
+def races(bench: Bench, needs_peer: bool) -> Iterator[tuple[str, Race]]:
     for kind in bench.destinations("postgresql"):
-        with served(bench, "classic") as project:
+        with served(bench, "classic", needs_peer=needs_peer) as project:
             lines = generated_rules(bench, project)
-            yield _named("suffix rules", Race(bench, project, kind, rules=_by_suffix(lines)))
+            yield "suffix rules", Race(bench, project, kind, rules=_by_suffix(lines))
             # REDCap-ETL's views lose the labels of upper-case codes, which these fields have.
             rules = "\n".join(line for line in lines if not line.startswith("FIELD,code_"))
             race = Race(bench, project, kind, rules=rules, properties={"label_views": True})
-            yield _named("label views", race)
-        with served(bench, "longitudinal") as project:
+            yield "label views", race
+        with served(bench, "longitudinal", needs_peer=needs_peer) as project:
             rules = _all_rows_together(generated_rules(bench, project))
-            yield _named("& rules", Race(bench, project, kind, rules=rules))
-
-
-def _named(name: str, race: Race) -> Result:
-    result = race.run()
-    return replace(result, case=f"{name}, {result.case}")
+            yield "& rules", Race(bench, project, kind, rules=rules)
 
 
 def _by_suffix(lines: list[str]) -> str:

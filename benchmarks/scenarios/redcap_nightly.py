@@ -15,11 +15,11 @@ def run(bench: Bench) -> Iterator[Result]:
     with served(bench, "longitudinal") as project:
         for destination in bench.destinations("postgresql"):
             race = Race(bench, project, destination, delayed=True, settings=SETTINGS)
-            race.prepare = _load_then_edit
+            race.prepare = load_then_edit
             yield race.run()
 
 
-def _load_then_edit(race: Race, ours: Destination) -> None:
+def load_then_edit(race: Race, ours: Destination) -> None:
     race.load_with_ours(ours)
     edit_records(race.project, race.bench.scaled(RECORDS["longitudinal"]))
 
