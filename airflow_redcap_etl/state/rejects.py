@@ -1,6 +1,6 @@
 """Values and rows that were not loaded, kept in ``_etl_rejects`` with their key and the reason."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
@@ -25,6 +25,13 @@ _IDENTITY = [n for n in _FILLED if n not in ("process", "table_name", "redcap_re
 
 def _staged(name: str) -> sa.Table:
     return REJECTS.to_metadata(sa.MetaData(), name=name)
+
+
+def _digests_of(rows: "pl.DataFrame") -> Iterator[int]:
+    import polars as pl
+
+    blanks = (pl.lit(None).alias(name) for name in _IDENTITY if name not in rows)
+    return map(hash, rows.with_columns(blanks).select(_IDENTITY).iter_rows())
 
 
 class Rejects:
@@ -82,9 +89,16 @@ class Rejects:
         self._db.write(self._connection, REJECTS.name, rows)
         if "reason" in rows:
             rows = rows.filter(pl.col("reason").ne_missing(MISSING_DATA_CODE))
-        blanks = (pl.lit(None).alias(name) for name in _IDENTITY if name not in rows)
-        found = map(hash, rows.with_columns(blanks).select(_IDENTITY).iter_rows())
-        self._on_new(len(set(found) - self._removed))
+        self._on_new(len(set(_digests_of(rows)) - self._removed))
+
+    def add_missing(self, rows: "pl.DataFrame") -> None:
+        """Store those of a frame's rejects that are not stored already."""
+        if rows.is_empty():
+            return
+        rows, stored = self._storable(rows), set[int]()
+        for some in in_groups(rows["record_id"].unique(), _IDS_AT_ONCE):
+            stored |= self._digests(REJECTS, self._where(), REJECTS.c.record_id.in_(some))
+        self.add(rows.filter([digest not in stored for digest in _digests_of(rows)]))
 
     def _storable(self, rows: "pl.DataFrame") -> "pl.DataFrame":
         import polars as pl

@@ -1,9 +1,11 @@
 """A row that cannot be placed is rejected by its key, and the others are loaded."""
 
+import polars as pl
 import pytest
 
 from airflow_redcap_etl.formats.epts.load.merge import Merge
 from tests.epts.helpers import PEOPLE, create, item, rejects, run, visits, write
+from tests.support.databases import Database
 
 NODE = "node (id AUTO, uuid VARCHAR(9) UNIQUE, up INT, FOREIGN KEY (up) REFERENCES node (id))"
 
@@ -115,3 +117,74 @@ def test_a_reject_outlasts_a_change_to_another_of_its_joined_rows(new_database, 
     run(config, settings={"incremental": True})
     assert sqlite.rows("SELECT number FROM contact ORDER BY 1") == [("111",), ("333",)]
     assert [row[3] for row in rejects(sqlite)] == ["too long"]
+
+
+PHONES = (
+    "person (id AUTO, uuid VARCHAR(9), date_created DATE)",
+    "phone (id AUTO, person_id INT REFERENCES person (id), number TEXT, date_created DATE)",
+)
+OLD, NEW, INCREMENTAL = "2020-01-01", "2999-01-01", {"incremental": True}
+
+
+@pytest.mark.parametrize("outputs", [["csv"], ["db", "csv"]])
+def test_so_does_the_reject_of_an_item_that_writes_a_file(new_database, sqlite, tmp_path, outputs):
+    source = create(
+        new_database("sqlite"),
+        *PHONES,
+        person=[(1, "p", OLD), (2, "q", OLD)],
+        phone=[(1, 1, "1", OLD), (2, 1, "old", OLD), (3, 2, "wrong", OLD)],
+    )
+    create(sqlite, "contact (id AUTO, number INT)")
+    number = {"dstField": "number", "srcField": "number", "dataType": "int"}
+    targets = [{"tableName": "contact", "dstType": each, "mapping": number} for each in outputs]
+    phones = {"tableName": "phone", "joinExtraCondition": "date_created >= @previousCutoff"}
+    one = item("person", targets, auxExtractTable=phones | {"joinType": "INNER"})
+    config = write(tmp_path, source, sqlite, one, defaultExceptionBehavior="LOG", reRunable=True)
+    home = sqlite if "db" in outputs else Database(str(tmp_path / "process_status/state.db"))
+    run(config)
+    source.execute(
+        f"INSERT INTO phone VALUES (4, 1, '4', '{NEW}'), (5, 1, 'new', '{NEW}')",
+        f"UPDATE phone SET number = '3', date_created = '{NEW}' WHERE id = 3",
+    )
+    for _ in range(2):
+        run(config)
+        assert sorted(row[3] for row in rejects(home)) == sorted(["new", "old"] * len(outputs))
+    written = pl.read_csv(tmp_path / "data/site/contact.csv")["number"].to_list()
+    assert (written.count(1), set(written)) == (1, {1, 3, 4})
+
+
+def people_with_phones(source, destination, tmp_path, numbers):
+    """Return a process in which a person has a row for each phone, and may be a visit's parent."""
+    visit = "visit (id AUTO, person_id INT REFERENCES person (id), date_created DATE)"
+    phones = [(n, 1, number, OLD) for n, number in enumerate(numbers, start=1)]
+    create(source, *PHONES, visit, person=[(1, "p", OLD)], phone=phones)
+    create(destination, "person (id AUTO, number VARCHAR(3) UNIQUE)", visit)
+    people = item("person", auxExtractTable={"tableName": "phone"})
+    return write(tmp_path, source, destination, people, "visit")
+
+
+def test_a_reject_outlasts_its_row_being_fetched_as_a_parent(new_database, sqlite, tmp_path):
+    source = new_database("sqlite")
+    config = people_with_phones(source, sqlite, tmp_path, ["111", "too long"])
+    run(config, settings=INCREMENTAL)
+    sqlite.execute("DELETE FROM person")
+    source.execute(f"INSERT INTO visit VALUES (1, 1, '{NEW}')")
+    run(config, settings=INCREMENTAL)
+    assert [row[3] for row in rejects(sqlite)] == ["too long"]
+
+    sqlite.execute("DELETE FROM visit", "DELETE FROM person")
+    source.execute("UPDATE phone SET number = '222' WHERE id = 2")
+    run(config, settings=INCREMENTAL)
+    assert sqlite.rows("SELECT number FROM person ORDER BY 1") == [("111",), ("222",)]
+    assert rejects(sqlite) == []
+
+
+def test_a_rejected_parent_stays_on_record_when_its_other_repeats_load(
+    new_database, sqlite, tmp_path
+):
+    source = new_database("sqlite")
+    config = people_with_phones(source, sqlite, tmp_path, ["too long", "222"])
+    run(config, settings=INCREMENTAL)
+    source.execute(f"INSERT INTO visit VALUES (1, 1, '{NEW}')")
+    run(config, settings=INCREMENTAL)
+    assert [row[3] for row in rejects(sqlite) if row[0] == "person"] == ["too long"]

@@ -16,7 +16,7 @@ from airflow_redcap_etl.engine.transaction import Transaction
 from airflow_redcap_etl.formats.epts.job import EptsJob, Pass
 from airflow_redcap_etl.formats.epts.load.attempt import Attempt
 from airflow_redcap_etl.formats.epts.load.outcomes import INSERTED, KEPT, REJECTED, UPDATED
-from airflow_redcap_etl.formats.epts.load.rejects import RejectedRows
+from airflow_redcap_etl.formats.epts.load.rejects import RejectedRows, is_partial
 from airflow_redcap_etl.formats.epts.plan import keys
 from airflow_redcap_etl.formats.epts.plan.keys import ID, OCCURRENCE, OUTCOME, TARGET
 from airflow_redcap_etl.formats.epts.plan.lookup import KEYS_AT_ONCE, sql_list
@@ -188,8 +188,10 @@ class History:
         self, connection: sa.Connection, route: TableRoute, rows: pl.DataFrame
     ) -> pl.DataFrame:
         """Leave out the rows that were fetched as parents, which now count as the item's own."""
-        early = self._read_at(connection, f"{self.current(route)} AND occurrence = 0", rows[ID])[ID]
-        is_recorded = pl.col(ID).is_in(early.implode()) & (pl.col(OCCURRENCE) <= 1)
+        early = self._read_at(connection, f"{self.current(route)} AND occurrence = 0", rows[ID])
+        is_recorded = pl.col(ID).is_in(early[ID].implode()) & (pl.col(OCCURRENCE) <= 1)
+        if len(refused := early.filter(pl.col(OUTCOME) == REJECTED)[ID]):
+            rows = rows.with_columns(is_partial(rows) | pl.col(ID).is_in(refused.implode()))
         claimed = rows.filter(is_recorded, pl.col(OCCURRENCE) == 1)[ID]
         delete_at(self.db, connection, self._earlier(route), claimed)
         for at in at_slots(claimed):
@@ -202,7 +204,8 @@ class History:
     ) -> None:
         connection = transaction.connection
         columns = [*ENTRY, keys.REASON, keys.FIELD, keys.VALUE]
-        rows = pl.concat([part.select(columns) for part in parts], how="vertical_relaxed")
+        kept = (part.select(*columns, is_partial(part)) for part in parts)
+        rows = pl.concat(kept, how="vertical_relaxed")
         if rows.is_empty():
             return
         delete_at(self.db, connection, self._earlier(route), rows[ID])

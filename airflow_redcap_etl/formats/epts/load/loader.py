@@ -28,7 +28,7 @@ from airflow_redcap_etl.formats.epts.load.ranges import (
 )
 from airflow_redcap_etl.formats.epts.load.redo import KnownRejects, Redo
 from airflow_redcap_etl.formats.epts.load.rejects import RejectedRows
-from airflow_redcap_etl.formats.epts.plan.keys import ID, digest
+from airflow_redcap_etl.formats.epts.plan.keys import ID, IS_PARTIAL, JOINED, OCCURRENCE, digest
 from airflow_redcap_etl.formats.epts.plan.lookup import stacked
 from airflow_redcap_etl.formats.epts.plan.routes import FileRoute, TableRoute, Unit
 
@@ -55,9 +55,13 @@ def load_batch(context: Context, pass_: Pass, group: str) -> Result:
 
 def _mapped(unit: Unit, number: int, span: Span, read_whole: Collection[str] = ()) -> Page:
     rows = unit.extraction.read(*span.where(unit.extraction))
-    if read_whole and (is_partial := rows[ID].is_in(read_whole)).any():
-        whole = unit.extraction.read_again(rows[ID].filter(is_partial).unique())
-        rows = stacked([rows.filter(~is_partial), whole])
+    if read_whole and (is_wanted := rows[ID].is_in(read_whole)).any():
+        whole = unit.extraction.read_again(rows[ID].filter(is_wanted).unique())
+        if unit.table_routes == unit.routes:
+            rows = stacked([rows.filter(~is_wanted), whole])
+        else:  # a file would get the other repeats a second time
+            unread = whole.join(rows, [ID, JOINED], "anti")[ID]
+            rows = rows.with_columns(pl.col(ID).is_in(unread.implode()).alias(IS_PARTIAL))
     return number, rows.height, [route.mapping.apply(rows) for route in unit.routes]
 
 
@@ -121,10 +125,9 @@ class Loader:
 
         Loading those alone would take the rejects of the others off the record.
         """
-        context, routes = self.context, self.unit.table_routes
+        context, routes = self.context, self.unit.routes
         has_period = context.window.previous_cutoff or context.options.is_backfill
-        # A file would get the other repeats a second time.
-        if not (has_period and self.extraction.repeats_rows and routes == self.unit.routes):
+        if not (has_period and self.extraction.repeats_rows):
             return []
         with context.home.reading() as snapshot:
             return [id for route in routes for id in self.rejects.earlier(snapshot, route)]
@@ -195,7 +198,8 @@ class Loader:
         ids = ids.gather(slots(ids).arg_sort())
         for some in ids.to_frame().iter_slices(self.context.job.rows_per_commit(self.operation)):
             with history.db.reading() as connection:
-                read = history.entries(connection, route, some[ID])[ID]
+                entries = history.entries(connection, route, some[ID])
+            read = entries.filter(pl.col(OCCURRENCE) > 0)[ID]  # a parent is fetched without repeats
             unread = some[ID].filter(~some[ID].is_in(read.implode()))
             for batch in self.extraction.batches(unread) if len(unread) else ():
                 if (rows := self.extraction.read_again(batch)).height:

@@ -85,7 +85,8 @@ class OnDemandRows:
             n: n.removeprefix(demand.prefix) for n in rows.columns if n.startswith(demand.prefix)
         }
         own = _identities(rows, demand.probe).alias(ID), pl.lit(0, pl.Int64).alias(OCCURRENCE)
-        return rows.select(*names).rename(names).drop(keys.JOINED, strict=False).with_columns(*own)
+        rows = rows.select(*names).rename(names).drop(keys.JOINED, keys.IS_PARTIAL, strict=False)
+        return rows.with_columns(*own)
 
     def _parents(self, demand: OnDemand, rows: pl.DataFrame) -> pl.DataFrame:
         """Return each row's parent. Of the rows that might share a new one, the first makes it."""

@@ -3,7 +3,7 @@
 import polars as pl
 
 from airflow_redcap_etl.engine.transaction import Snapshot, Transaction
-from airflow_redcap_etl.formats.epts.plan.keys import FIELD, ID, REASON, SKIPPED, VALUE
+from airflow_redcap_etl.formats.epts.plan.keys import FIELD, ID, IS_PARTIAL, REASON, SKIPPED, VALUE
 from airflow_redcap_etl.formats.epts.plan.routes import Route
 
 _STORED_ID = pl.col(ID).str.head(255)
@@ -11,6 +11,10 @@ _STORED_ID = pl.col(ID).str.head(255)
 
 def _source(route: Route) -> int:
     return route.number % 2**31
+
+
+def is_partial(rows: pl.DataFrame) -> pl.Expr:
+    return (pl.col(IS_PARTIAL) if IS_PARTIAL in rows else pl.lit(False)).alias(IS_PARTIAL)
 
 
 def reject_reasons(snapshot: Snapshot, route: Route) -> dict[str, str]:
@@ -31,8 +35,13 @@ class RejectedRows:
         return self._earlier[route]
 
     def record(self, transaction: Transaction, route: Route, rows: pl.DataFrame) -> None:
-        """Replace these rows' earlier rejects. The rows that have a reason are the new ones."""
-        stale = rows.select(ID).filter(_STORED_ID.is_in(self.earlier(transaction, route).implode()))
+        """Replace these rows' earlier rejects. The rows that have a reason are the new ones.
+
+        A row that lacks some of its repeats keeps its earlier rejects, which may be theirs.
+        """
+        is_earlier = _STORED_ID.is_in(self.earlier(transaction, route).implode())
+        rows = rows.with_columns(is_partial(rows))
+        stale = rows.select(ID, IS_PARTIAL).filter(is_earlier, ~pl.col(IS_PARTIAL))
         transaction.rejects.remove(stale[ID].to_list(), source=_source(route))
         if (rows := rows.filter(pl.col(REASON) != SKIPPED)).height:
             rejects = rows.select(
@@ -43,4 +52,5 @@ class RejectedRows:
                 value=VALUE,
                 reason=REASON,
             )
-            transaction.rejects.add(rejects)
+            transaction.rejects.add(rejects.filter(~rows[IS_PARTIAL]))
+            transaction.rejects.add_missing(rejects.filter(rows[IS_PARTIAL]))

@@ -273,6 +273,8 @@ class Extraction:
     def read_by_id(self, ids: pl.Series) -> pl.DataFrame:
         """Read each of these rows once, whatever the item's filter."""
         rows = stacked([self.read(where, filtered=False) for where in self.among(ids)])
+        if self.repeats_rows:
+            rows = rows.with_columns(pl.col(keys.ID).is_duplicated().alias(keys.IS_PARTIAL))
         return rows.filter(pl.col(keys.OCCURRENCE) == 1).with_columns(pl.col(keys.OCCURRENCE) * 0)
 
     def read_again(self, ids: pl.Series) -> pl.DataFrame:

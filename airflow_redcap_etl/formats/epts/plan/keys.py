@@ -14,6 +14,7 @@ OCCURRENCE = "_etl_occurrence"  # from 1, as a join can repeat a row; 0 if fetch
 TARGET = "_etl_target"  # the key of its row in the destination
 OUTCOME = "_etl_outcome"
 JOINED = "_etl_joined"  # the keys of the joined rows that repeat it, if a join can
+IS_PARTIAL = "_etl_is_partial"  # true if some of its repeats are not among the rows
 DIGEST = "_etl_digest"  # of its values in the source, if it is to be deleted there
 # Set in a row that is rejected.
 REASON, FIELD, VALUE = "_etl_reason", "_etl_field", "_etl_value"

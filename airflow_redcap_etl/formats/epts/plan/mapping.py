@@ -33,7 +33,8 @@ from airflow_redcap_etl.formats.epts.plan.values import (
     with_value,
 )
 
-CARRIED = (keys.ID, keys.OCCURRENCE, keys.REASON, keys.FIELD, keys.VALUE, keys.JOINED, keys.DIGEST)
+_IDENTITY = (keys.ID, keys.OCCURRENCE, keys.JOINED, keys.IS_PARTIAL, keys.DIGEST)
+CARRIED = (*_IDENTITY, keys.REASON, keys.FIELD, keys.VALUE)
 # The second is a typo in epts-etl's README, which users copy.
 PARENT_FIELDS = ("parent_field_in_datasource_object", "parent_field_oin_datasource_object")
 

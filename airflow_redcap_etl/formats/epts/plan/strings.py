@@ -100,7 +100,7 @@ def _applied(name: str, texts: pl.Series, arguments: list[pl.Series]) -> pl.Seri
     rows = zip(*(each.to_list() for each in (texts, *arguments)), strict=True)
     results = series_of(apply(number, row) for number, row in enumerate(rows))
     is_wrong = pl.int_range(len(texts), eager=True).is_in(failed)
-    require(is_wrong, f"an argument of {name} is out of range")
+    require(is_wrong, f"an argument of {name} is out of range", values=texts)
     return results
 
 

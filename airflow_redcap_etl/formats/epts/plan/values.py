@@ -214,10 +214,14 @@ def converted(value: Value, kind: model.ValueType | None) -> Value:
     return Value(lambda rows: _as_kind(value.compute(rows), kind), TYPES[kind], value.is_resolved)
 
 
+def _checked(parsed: pl.Series, texts: pl.Series, reason: str) -> pl.Series:
+    """Return what was parsed from the texts. A text that gave NULL is a fault."""
+    require(parsed.is_null() & texts.is_not_null(), reason, values=texts)
+    return parsed
+
+
 def as_numbers(texts: pl.Series) -> pl.Series:
-    numbers = texts.cast(pl.Float64, strict=False)
-    require(numbers.is_null() & texts.is_not_null(), NOT_A_NUMBER)
-    return numbers
+    return _checked(texts.cast(pl.Float64, strict=False), texts, NOT_A_NUMBER)
 
 
 def year_first(texts: pl.Series) -> pl.Series:
@@ -235,17 +239,13 @@ def _as_kind(values: pl.Series, kind: model.ValueType) -> pl.Series:
     if kind == "double":
         return as_numbers(texts)
     if kind == "date":
-        texts = year_first(texts)
-        days = texts.str.head(10).str.to_date("%Y-%m-%d", strict=False)
-        require(days.is_null() & texts.is_not_null(), NOT_A_DATE)
-        return texts
+        respelled = year_first(texts)
+        _checked(respelled.str.head(10).str.to_date("%Y-%m-%d", strict=False), texts, NOT_A_DATE)
+        return respelled
     if kind == "boolean":
         lower = texts.str.to_lowercase()
         truths = lower.replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
-        require(truths.is_null() & texts.is_not_null(), "a value here is neither true nor false")
-        return truths
+        return _checked(truths, texts, "a value here is neither true nor false")
     # Long numbers do not survive a double.
     rounded = as_numbers(texts).ceil().cast(pl.Int64, strict=False)
-    whole = texts.cast(pl.Int64, strict=False).fill_null(rounded)
-    require(whole.is_null() & texts.is_not_null(), NOT_A_NUMBER)
-    return whole
+    return _checked(texts.cast(pl.Int64, strict=False).fill_null(rounded), texts, NOT_A_NUMBER)
