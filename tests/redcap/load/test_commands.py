@@ -1,11 +1,16 @@
 """The commands that look at a real load."""
 
 import json
+import threading
+from concurrent.futures import wait
 
 import pytest
 
+from airflow_redcap_etl.cli import main
+from airflow_redcap_etl.core.background import in_background
 from tests.support.compare import contents
 from tests.support.loads import load, mode, names
+from tests.support.redcap import asks_for_records
 
 LONG_AGO = "2024-06-01 09:00"
 
@@ -24,6 +29,20 @@ def test_verify_finds_differences_and_changes_nothing(study, database, configure
     assert "records in 'main': 1 missing, 1 different" in output
     assert "records in 'visit': 1 different" in output
     assert (database.tables(), contents(database), database.table("_etl_runs")) == before
+
+
+@pytest.mark.every_database
+def test_two_verify_commands_take_turns(redcap, study, database, configure):
+    load(config := configure(study, database))
+    first, others = threading.Lock(), []
+
+    def verify_meanwhile(request):
+        if asks_for_records(request) and len(request.array("records")) > 1 and first.acquire(False):
+            others.append(in_background(main, ["verify", str(config)]))
+            wait(others, 1.5)  # in which the second, if it did not wait, would end
+
+    redcap.hook = verify_meanwhile
+    assert (main(["verify", str(config)]), others[0].result()) == (0, 0)
 
 
 def test_verify_reads_files_too(study, configure, command):

@@ -37,14 +37,15 @@ def verify(context: Context, database: LoadDatabase) -> list[str]:
     if comparable:
         layout = replace(plan.layout.for_engine(), views=(), primary_keys=False, foreign_keys=False)
         staging = verify_staging(db, context.job.id, layout)
-        try:
-            _stage(context, database, plan, staging)
-            with db.reading() as connection:
-                found = differing_records(connection, staging, plan, comparable)
-                lines += filter(None, (describe(name, groups) for name, groups in found))
-        finally:
-            with db.transaction() as connection:
-                staging.drop(connection)
+        with db.named_lock(staging.owner):  # each verify also drops what killed ones have left
+            try:
+                _stage(context, database, plan, staging)
+                with db.reading() as connection:
+                    found = differing_records(connection, staging, plan, comparable)
+                    lines += filter(None, (describe(name, groups) for name, groups in found))
+            finally:
+                with db.transaction() as connection:
+                    staging.drop(connection)
     return [f"{db}: {line}" for line in lines]
 
 
