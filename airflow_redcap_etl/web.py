@@ -1,5 +1,6 @@
 """HTTP connections, and replies of a bounded size."""
 
+import io
 import ssl
 from functools import cache
 from pathlib import Path
@@ -69,14 +70,14 @@ def read_at_most(response: urllib3.BaseHTTPResponse, limit: int) -> bytes | None
     """Return the body of a reply that was not preloaded, or None if it unpacks to too much."""
     if (response.length_remaining or 0) > limit:
         return None
-    pieces, size = [], 0
     # urllib3 copies a piece unless it is of just the size asked for.
-    for piece in response.stream(min(response.length_remaining or READ_BYTES, READ_BYTES)):
-        pieces.append(piece)
-        size += len(piece)
-        if size > limit:
-            return None
-    return b"".join(pieces)
+    pieces = response.stream(min(response.length_remaining or READ_BYTES, READ_BYTES))
+    # The buffer grows in place, where joining the pieces would need twice the room.
+    body = io.BytesIO(next(pieces, b""))
+    body.seek(0, io.SEEK_END)
+    while body.tell() <= limit and (piece := next(pieces, None)) is not None:
+        body.write(piece)
+    return body.getvalue() if body.tell() <= limit else None
 
 
 def _trust(verify: bool, ca_file: Path | None, keep_system_cas: bool) -> ssl.SSLContext:

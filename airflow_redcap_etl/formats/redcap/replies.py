@@ -5,14 +5,16 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
+import msgspec
+
 from airflow_redcap_etl.core.errors import listed
 
 REPLACEMENT = "\ufffd"
 
 
-def text_of(body: bytes) -> str:
+def text_of(body: bytes | msgspec.Raw) -> str:
     """Decode a reply. REDCap passes on bytes that are not UTF-8, which become U+FFFD."""
-    return body.decode(errors="replace")
+    return str(body, errors="replace")
 
 
 def count_bad_bytes(body: bytes, named_by: str | None = None) -> Counter[str]:

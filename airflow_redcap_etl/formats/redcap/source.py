@@ -166,8 +166,8 @@ def _list(client: RedcapClient, record_id: str, params: Params) -> dict[str, lis
     def parse(body: bytes) -> dict[str, list[RowKey]]:
         records: dict[str, list[RowKey]] = defaultdict(list)
         shared: dict[RowKey, RowKey] = {}
-        for raw in msgspec.json.decode(text_of(body), type=list[msgspec.Raw]):
-            cells = msgspec.structs.astuple(decode(raw))
+        for raw in msgspec.json.decode(body, type=list[msgspec.Raw]):
+            cells = msgspec.structs.astuple(decode(text_of(raw)))
             records[str(cells[0])].append(shared.setdefault(key := cells[1:], key))
         return records
 

@@ -14,7 +14,7 @@ from airflow_redcap_etl.formats.redcap.settings import RedcapSettings
 from tests.support.compare import contents
 from tests.support.loads import clinic, load, mode, names, refused, said
 from tests.support.projects import field, project
-from tests.support.redcap import Reply
+from tests.support.redcap import Reply, asks_for_records
 
 AGES = "TABLE,people,people_id,ROOT\nFIELD,age,int"
 FATAL = b"<b>Fatal error</b>: Allowed memory size of 1024 bytes exhausted near PLANTED"
@@ -77,6 +77,8 @@ def test_bytes_that_are_not_utf8_are_replaced_and_counted(
 ):
     def spoiled(request):
         body = redcap.true_reply(request).body.replace(b"PLANTED", b"PLANTED\xa0\xe9!")
+        if request.content == "record" and not asks_for_records(request):  # the listing
+            body = body.replace(b'group":""', b'group":"\xe9"')
         return Reply(body.replace(b"Usual care", b"Usual\xa0care").replace(b'"Study', b'"\xc9'))
 
     monkeypatch.setattr(extraction, "CELLS_WORTH_A_PROCESS", 0 if is_long else 10**9)
