@@ -1,7 +1,5 @@
 """The ``redcap-etl`` command."""
 
-import atexit
-import gc
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -21,7 +19,6 @@ from airflow_redcap_etl.cli import (
 )
 from airflow_redcap_etl.cli.common import Failed
 from airflow_redcap_etl.cli.output import complain, show_error
-from airflow_redcap_etl.core.interpreter import tune_for_loading
 from airflow_redcap_etl.core.urls import local_path
 from airflow_redcap_etl.core.version import __version__
 from airflow_redcap_etl.runner import OptionError
@@ -96,9 +93,6 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if arguments is None:  # the program is ours alone
-        tune_for_loading()
-        atexit.register(gc.freeze)
     try:
         typer.main.get_command(app).main(arguments, prog_name="redcap-etl")
     except SystemExit as exit:  # Typer's 2 is wrong usage; REDCap-ETL's users know that as 1

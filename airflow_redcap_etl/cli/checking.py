@@ -43,8 +43,6 @@ def check(
     Reads each config and the files that it names, and then connects to its source and its
     destination. It changes nothing.
     """
-    from airflow_redcap_etl.cli.forking import side_by_side
-
     if offline and test_mail:
         raise OptionError("--offline cannot be combined with --send-test-mail.")
     catalog = load_all(path, assignments)
@@ -63,7 +61,12 @@ def check(
         report(error.problems)
     writers: dict[tuple[str, str], Process] = {}
     examine, each = partial(_examine, offline=offline, test_mail=test_mail), catalog.processes
-    findings = map(examine, each) if offline else side_by_side(examine, each)
+    if offline:
+        findings: Iterable[_Findings] = map(examine, each)
+    else:
+        from airflow_redcap_etl.cli.forking import side_by_side
+
+        findings = side_by_side(examine, each)
     for found, process in zip(findings, each, strict=True):
         if found.mailed:
             say(f"{process.id}: test mail sent to {found.mailed}")

@@ -9,7 +9,8 @@ M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def tune_for_loading() -> None:
-    gc.set_threshold(100_000)  # collecting is otherwise a fifth of a short run
+    # Collecting is otherwise a fifth of a short run. The imports alone make 150,000 objects.
+    gc.set_threshold(200_000)
     # A thread that feeds a server waits this long for the lock after every round trip.
     sys.setswitchinterval(0.0005)
     # glibc otherwise gives each thread a heap, and each heap keeps room for a whole reply.

@@ -7,7 +7,6 @@ from airflow_redcap_etl.core.connections import Address
 from airflow_redcap_etl.core.errors import ConfigError, Problem
 from airflow_redcap_etl.engine.job import Job
 from airflow_redcap_etl.formats.redcap.config import TaskConfig, Workflow
-from airflow_redcap_etl.formats.redcap.filters import filter_problems
 from airflow_redcap_etl.formats.redcap.rules import Rules, parse_rules
 from airflow_redcap_etl.formats.redcap.settings import RedcapSettings
 
@@ -33,7 +32,10 @@ class RedcapJob(Job):
     def file_problems(self) -> Iterator[Problem]:
         """Yield what is wrong in the files that the config names, as they are now."""
         for task in self.tasks:
-            yield from filter_problems(task)
+            if task.extract_filter_logic:  # few tasks have one, and its parser is slow to import
+                from airflow_redcap_etl.formats.redcap.filters import filter_problems
+
+                yield from filter_problems(task)
             try:
                 for script in (*task.pre_sql, *task.post_sql):
                     script.read()
