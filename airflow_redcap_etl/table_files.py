@@ -83,12 +83,18 @@ def csv_cells(frame: pl.DataFrame, texts: Sequence[str], exact: bool) -> tuple[p
     if not texts or frame.is_empty():
         return frame, 0
     # All text columns as one, since each call has a price and tables can be very wide.
-    stacked = pl.concat([frame[name].cast(pl.String) for name in texts], rechunk=True)
+    columns = frame[:, texts].get_columns()
+    stacked = pl.concat(
+        [each if each.dtype == pl.String else each.cast(pl.String) for each in columns],
+        rechunk=True,
+    )
     stacked, guarded = (stacked, 0) if exact else guard_formulas(stacked)
     stacked = pl.select(quoted(pl.lit(stacked))).to_series()
-    height = frame.height
-    cells = {name: stacked.slice(i * height, height) for i, name in enumerate(texts)}
-    return pl.DataFrame({each.name: cells.get(each.name, each) for each in frame}), guarded
+    cells, height = frame.clone(), frame.height
+    for number, name in enumerate(texts):
+        column = stacked.slice(number * height, height).alias(name)
+        cells.replace_column(frame.get_column_index(name), column)
+    return cells, guarded
 
 
 def append_csv(file: IO[bytes], cells: pl.DataFrame) -> None:

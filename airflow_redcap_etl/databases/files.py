@@ -106,11 +106,10 @@ class FileStaging(Staging):
 
     def _stage(self, table: TableSchema, frame: pl.DataFrame, part: str) -> int:
         present = set(frame.columns)
-        frame = frame.with_columns(
-            pl.lit(None, pl.String).alias(name) for name in table.names if name not in present
-        )
+        if absent := [name for name in table.names if name not in present]:
+            frame = frame.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
         texts = [column.name for column in table.fields if column.type.kind == "text"]
-        cells, guarded = csv_cells(frame.select(table.names), texts, self.layout.exact_files)
+        cells, guarded = csv_cells(frame[:, table.names], texts, self.layout.exact_files)
         self._append(table.local_name, part, cells)
         for view in self.layout.views:
             if view.table == table.local_name:
