@@ -13,13 +13,16 @@ from airflow_redcap_etl.databases.schema import Field, ForeignKey, TableName, Ta
 from airflow_redcap_etl.databases.staging import OWN_PREFIX
 
 
-def describe(db: Adapter, connection: sa.Connection, name: str | TableName) -> TableSchema | None:
+def describe(
+    db: Adapter, connection: sa.Connection, name: str | TableName, *, with_keys: bool = True
+) -> TableSchema | None:
     name = TableName.of(name)
     if not (fields := db.access.fields(connection, name)):
         return None
     primary: tuple[str, ...] = ()
     unique, foreign = [], []
-    for (kind, _), group in groupby(db.access.keys(connection, name), lambda part: part[:2]):
+    keys = db.access.keys(connection, name) if with_keys else []
+    for (kind, _), group in groupby(keys, lambda part: part[:2]):
         parts = list(group)
         columns = tuple(part.column for part in parts)
         if kind == "p":

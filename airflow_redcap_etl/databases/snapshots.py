@@ -33,7 +33,8 @@ class HeldTables(NamedTuple):
 def hold_tables(db: Adapter, wanted: Sequence[TableSchema]) -> Iterator[HeldTables]:
     """Hold those of the tables that exist. A load that would replace one of them waits.
 
-    A file is taken to have the columns that ``wanted`` gives it.
+    A file is taken to have the columns that ``wanted`` gives it. Keys are looked up only for the
+    tables that it gives no columns.
     """
     tables = {}
     if isinstance(db, CsvFolder):
@@ -47,8 +48,8 @@ def hold_tables(db: Adapter, wanted: Sequence[TableSchema]) -> Iterator[HeldTabl
     with db.session() if db.access.sessions_read_faster else db.reading() as connection:
         for statement in db.access.snapshot_statements:
             db.execute(connection, statement)
-        for name in (table.name for table in wanted):
-            if schema := describe(db, connection, name):
+        for name, is_declared in ((table.name, bool(table.fields)) for table in wanted):
+            if schema := describe(db, connection, name, with_keys=not is_declared):
                 db.execute(connection, db.access.holding_query.format(db.quote(name))).all()
                 read = partial(_read_table, db, connection, schema)
                 tables[name] = HeldTable(schema, read, db.access.unknown_type.kind == "any")

@@ -114,6 +114,19 @@ def test_an_error_in_mid_stream_names_the_source(mysql, adapter):
     assert rows(target, "SELECT * FROM v") == []
 
 
+@pytest.mark.parametrize("pause", [0, 0.1])  # the end comes with the last rows, or is waited for
+@pytest.mark.parametrize("height", [3, 5000])
+def test_postgresql_gives_all_its_rows_or_an_error(adapter, pause, height):
+    db = adapter("postgresql")
+    sql = f"""SELECT n, 1 / (n - {{}}) FROM generate_series(1, {height}) n
+        WHERE CASE WHEN n = {height} THEN pg_sleep({pause})::text = '' ELSE true END"""
+    with db.session() as connection:
+        for _ in range(2):  # the connection is left ready for more
+            assert fetch(db, connection, sql.format(0))["n"].to_list() == [*range(1, height + 1)]
+    with pytest.raises(EtlError, match="DivisionByZero"), db.session() as connection:
+        fetch(db, connection, sql.format(height))
+
+
 def test_an_error_is_explained_by_its_own_database(adapter):
     source, target = adapter("sqlite"), adapter("postgresql")
     with pytest.raises(EtlError) as caught, target.transaction() as writer, source.session():

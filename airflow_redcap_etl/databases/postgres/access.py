@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import psycopg
+import psycopg.generators
 import sqlalchemy as sa
 
 from airflow_redcap_etl.core.background import interruptibly
@@ -192,7 +193,7 @@ class PostgresAccess(Access):
             return
         statement = f"COPY (\n{sql}\n) TO STDOUT (FORMAT csv)"
         with driver.cursor() as cursor, cursor.copy(statement) as copy:
-            lines = iter(copy)
+            lines = _copied_rows(copy)
             yield Result(fields, copy_text.decoded(lines, fields, natives))
             for _ in lines:  # cancelling would fail the caller's transaction
                 pass
@@ -280,3 +281,21 @@ class PostgresAccess(Access):
     def _advance(self, connection: sa.Connection, table: TableName, key: Field, most: Any) -> None:
         given = {"table": self.db.quote(table), "column": key.name, "most": most or 0}
         connection.execute(sa.text(_ADVANCE), given)
+
+
+def _copied_rows(copy: psycopg.Copy) -> Iterator[Any]:
+    """Yield the rows of a COPY. ``Copy.read`` is slow, so it is used only to wait for more."""
+    server = copy.connection.pgconn
+    while True:
+        size, arrived = server.get_copy_data(1)
+        if size > 0:
+            yield arrived
+        elif size < 0:
+            break
+        elif awaited := copy.read():
+            yield awaited
+        else:
+            return  # it has checked the outcome too
+    for result in copy.connection.wait(psycopg.generators.fetch_many(server)):
+        if result.status != psycopg.pq.ExecStatus.COMMAND_OK:
+            raise psycopg.errors.error_from_result(result)

@@ -54,7 +54,8 @@ def read_joined(
     db: Dialect, connection: sa.Connection, table: TableName, fields: Sequence[Field]
 ) -> Iterator[Result]:
     """Read these columns of a table that has row ids, within the connection's transaction."""
-    joined = [field for field in fields if field.type.kind in _DECODERS][:MOST_JOINED]
+    # With the last column first, SQLite parses each row's header in one go.
+    joined = [field for field in reversed(fields) if field.type.kind in _DECODERS][:MOST_JOINED]
     others = [field.name for field in fields if field not in joined]
     names = [field.name for field in fields]
 
@@ -80,7 +81,7 @@ def _sources(
     db: Dialect, connection: sa.Connection, table: TableName, fields: Sequence[Field]
 ) -> Iterator[str]:
     """Split the table into ranges that each fill a frame, and yield the SQL that finds each."""
-    lengths = [f"ifnull(length({db.quote(f.name)}), 0)" for f in fields if _may_be_long(f)]
+    lengths = [f"ifnull(length({db.quote(f.name)}), 0)" for f in fields[::-1] if _may_be_long(f)]
     size = _sum([str(CELL_BYTES * len(fields)), *lengths])
     rows, after = f"{db.quote(table)} NOT INDEXED", ""
     while True:
