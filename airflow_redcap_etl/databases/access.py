@@ -25,6 +25,7 @@ ROWS_UNMEASURED = 16  # fetched at once; measuring each row would be slow
 _SIZES = re.compile(r"\s*\(([^)]*)\)")
 Write = Callable[[sa.Connection], None]
 Fetch = Callable[[int], Sequence[Sequence[Any]]]  # up to so many more rows
+Measure = Callable[[Sequence[Sequence[Any]]], int]  # about how many bytes these rows hold
 Rights = Literal["none", "read", "write"]
 
 
@@ -214,22 +215,25 @@ def integer_name(type_: DataType, names: Mapping[str, DataType], choices: Iterab
     return name
 
 
-def capped(fetch: Fetch, places: list[int], unmeasured: int = ROWS_UNMEASURED) -> Fetch:
-    """Return a fetch that gives fewer rows than asked for, rather than more than a frame's bytes.
+def length_at(places: Iterable[int], rows: Sequence[Sequence[Any]]) -> int:
+    """Return the total length of the values in the columns at these places."""
+    length = 0
+    for place in places:  # the hint is 0 for a number
+        length += sum(map(length_hint, filter(None, map(itemgetter(place), rows))))
+    return length
 
-    ``places`` are those of the columns whose values may be long. The caller may shorten the list.
-    """
+
+def capped(fetch: Fetch, measure: Measure, unmeasured: int = ROWS_UNMEASURED) -> Fetch:
+    """Return a fetch that gives fewer rows than asked for, rather than too many bytes."""
     surplus: list[Sequence[Any]] = []
     step = unmeasured
 
     def fetch_capped(height: int) -> Sequence[Sequence[Any]]:
         nonlocal step
         rows: list[Sequence[Any]] = []
-        size, columns = 0, [itemgetter(place) for place in places]
+        size = 0
         while not surplus and len(rows) < height and size < FRAME_BYTES and (some := fetch(step)):
-            added = 0
-            for column in columns:  # the hint is 0 for a number
-                added += sum(map(length_hint, filter(None, map(column, some))))
+            added = measure(some)
             if added > FRAME_BYTES:
                 surplus.extend(reversed(some))
                 step = 1

@@ -13,7 +13,15 @@ import polars as pl
 import sqlalchemy as sa
 
 from airflow_redcap_etl.core.background import interruptibly
-from airflow_redcap_etl.databases.access import Result, capped, dtype_of, fetched, flattened
+from airflow_redcap_etl.databases.access import (
+    Measure,
+    Result,
+    capped,
+    dtype_of,
+    fetched,
+    flattened,
+    length_at,
+)
 from airflow_redcap_etl.databases.schema import DataType, Field, integer
 
 SAMPLE_ROWS = 1000
@@ -36,13 +44,15 @@ _AS_TEXT = {
 
 
 @contextmanager
-def read_values(connection: sa.Connection, sql: str) -> Iterator[Result]:
+def read_values(
+    connection: sa.Connection, sql: str, measure: Measure | None = None
+) -> Iterator[Result]:
     """Run a query. Its fields have the types of the first rows; each frame has those of its own."""
     with closing(connection.connection.cursor()) as cursor:
         interruptibly(partial(cursor.execute, sql))
         labels = [column[0] for column in cursor.description or ()]
         may_be_long = list(range(len(labels)))
-        fetch = capped(cursor.fetchmany, may_be_long)
+        fetch = capped(cursor.fetchmany, measure or partial(length_at, may_be_long))
         first = interruptibly(partial(fetch, SAMPLE_ROWS)) if labels else []
         fields = [Field(a, _type_of([row[n] for row in first])) for n, a in enumerate(labels)]
         may_be_long[:] = [n for n, f in enumerate(fields) if f.type.kind in _OF_ANY_LENGTH]

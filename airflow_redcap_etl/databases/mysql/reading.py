@@ -22,6 +22,7 @@ from airflow_redcap_etl.databases.access import (
     dtype_of,
     fetched,
     flattened,
+    length_at,
 )
 from airflow_redcap_etl.databases.mysql import floats
 from airflow_redcap_etl.databases.mysql.connector import SYNTAX_ERROR, number_and_text
@@ -101,7 +102,8 @@ def _capped(fetch: Fetch, columns: Sequence[_Column]) -> Fetch:
     if not long:
         return fetch
     affordable = DECLARED_BYTES_UNMEASURED // sum(long.values()) if all(long.values()) else 0
-    return capped(fetch, list(long), max(ROWS_UNMEASURED, min(affordable, MOST_ROWS_UNMEASURED)))
+    unmeasured = max(ROWS_UNMEASURED, min(affordable, MOST_ROWS_UNMEASURED))
+    return capped(fetch, partial(length_at, list(long)), unmeasured)
 
 
 def _open(connection: sa.Connection, sql: str) -> Opened:

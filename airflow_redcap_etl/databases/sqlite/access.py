@@ -1,5 +1,6 @@
 """SQLite's types and catalog. A column's declared type says what we let into it."""
 
+import marshal
 import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -109,7 +110,8 @@ class SqliteAccess(Access):
     def read(self, connection: sa.Connection, sql: str) -> AbstractContextManager[Result]:
         from airflow_redcap_etl.databases.cursors import read_values
 
-        return read_values(connection, sql)
+        # Marshal takes every value that SQLite gives, and is far faster than measuring each.
+        return read_values(connection, sql, lambda rows: len(marshal.dumps(rows)))
 
     def read_table(
         self, connection: sa.Connection, table: TableName, fields: Sequence[Field]
