@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from airflow_redcap_etl.core.background import locked_heartbeat
 from airflow_redcap_etl.core.status import RunRecord
 from airflow_redcap_etl.databases import connector
-from airflow_redcap_etl.state.checkpoints import Checkpoints
+from airflow_redcap_etl.state.checkpoints import PERMANENT_SERIES, Checkpoints
 from airflow_redcap_etl.state.migrations import FORMAT_VERSION
 from airflow_redcap_etl.state.ownership import Ownership
 from airflow_redcap_etl.state.rejects import Rejects
@@ -85,6 +85,11 @@ class Snapshot:
     def lasting_checkpoints(self, series: str = "") -> Checkpoints:
         """Return checkpoints that outlive a failed run, so that the next one can carry on."""
         return self._store.checkpoints(self.connection, series)
+
+    @property
+    def permanent_checkpoints(self) -> Checkpoints:
+        """Return checkpoints that outlive even a reset, for what the reset does not undo."""
+        return self.lasting_checkpoints(PERMANENT_SERIES)
 
     @property
     def is_migrated(self) -> bool:

@@ -11,6 +11,7 @@ from airflow_redcap_etl.databases.staging import short_hash
 from airflow_redcap_etl.state.tables import CHECKPOINTS, matching
 
 RUN_SERIES = "run "  # begins the name of a series that ends with its run
+PERMANENT_SERIES = "permanent"  # which even a reset of the state keeps
 _LONGEST_NAME = 250
 T = TypeVar("T")
 

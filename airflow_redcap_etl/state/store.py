@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from airflow_redcap_etl.core.status import Status
 from airflow_redcap_etl.databases.adapter import Adapter
-from airflow_redcap_etl.state.checkpoints import Checkpoints
+from airflow_redcap_etl.state.checkpoints import PERMANENT_SERIES, Checkpoints
 from airflow_redcap_etl.state.migrations import FORMAT_VERSION, as_migrated, install, stored_version
 from airflow_redcap_etl.state.ownership import Ownership
 from airflow_redcap_etl.state.rejects import Rejects
@@ -96,8 +96,9 @@ class StateStore:
 
     def reset(self, connection: sa.Connection) -> None:
         """Forget the cutoff, the details and all unfinished work."""
-        for table in (STATE, CHECKPOINTS):
-            connection.execute(table.delete().where(table.c.process == self.process))
+        connection.execute(STATE.delete().where(STATE.c.process == self.process))
+        own, series = CHECKPOINTS.c.process == self.process, CHECKPOINTS.c.series
+        connection.execute(CHECKPOINTS.delete().where(own, series != PERMANENT_SERIES))
 
     def others_details(self, connection: sa.Connection, kind: type[T]) -> list[T]:
         """Return the details of the other processes of the same format."""

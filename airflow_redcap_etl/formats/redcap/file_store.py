@@ -26,6 +26,11 @@ _RECORD_FOLDER = r"[0-9a-f]{32}"
 _OUR_FILE = re.compile(rf"{_RECORD_FOLDER}/[0-9a-f]{{64}}(\.[a-z0-9]+)?")
 
 
+def label_of(location: str) -> str:
+    """Return a store's location as it may be shown or stored."""
+    return without_secrets(location) if is_url(location) else location
+
+
 class FileStore:
     """A process's own folder under ``location``, with a folder per record and a file per content.
 
@@ -36,7 +41,7 @@ class FileStore:
     def __init__(self, location: str, process: str) -> None:
         import fsspec  # type: ignore[import-untyped]  # few loads copy files
 
-        self.label = without_secrets(location) if is_url(location) else location
+        self.label = label_of(location)
         self._own = re.sub(r"^\.", "%2E", quote(process, safe=""))
         # A path would lose all that follows a "::" if fsspec took it for a URL.
         self._files, root = fsspec.filesystem("file"), location
@@ -50,23 +55,28 @@ class FileStore:
                 ) from None
         self._root = root.rstrip("/")
         self._folder = f"{self._root}/{self._own}"
+        self._marker = f"{self._folder}/{OWNER_FILE}"
         self._is_local = "file" in self._files.protocol
+
+    def owner(self) -> str | None:
+        """Return who has claimed the folder, if it is there."""
+        files, marker = self._files, self._marker
+        with self._translating_errors():
+            return files.cat_file(marker).decode() if files.exists(marker) else None
 
     def claim(self, owner: str, *, adopt: bool) -> None:
         """Make the folder, and refuse one whose files another database's table lists."""
-        marker = f"{self._folder}/{OWNER_FILE}"
+        if (found := self.owner()) == owner:
+            return
+        if found and not adopt:
+            raise EtlError(
+                f"The files in {self.label}/{self._own} belong to another database's load.",
+                "Give this one another folder in 'files' or, to take these files over, run once"
+                f" with {as_either('adopt')}.",
+            )
         with self._translating_errors():
-            found = self._files.cat_file(marker).decode() if self._files.exists(marker) else None
-            if found == owner:
-                return
-            if found and not adopt:
-                raise EtlError(
-                    f"The files in {self.label}/{self._own} belong to another database's load.",
-                    "Give this one another folder in 'files' or, to take these files over, run once"
-                    f" with {as_either('adopt')}.",
-                )
             self._make_folders(self._root, self._folder)
-            with self._creating(marker) as file:
+            with self._creating(self._marker) as file:
                 file.write(owner.encode())
 
     @contextmanager

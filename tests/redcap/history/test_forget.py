@@ -10,6 +10,7 @@ from airflow_redcap_etl.cli.common import inquiry
 from airflow_redcap_etl.core.errors import BusyError
 from airflow_redcap_etl.databases.files import FileStaging
 from airflow_redcap_etl.databases.staging import Staging
+from airflow_redcap_etl.formats.redcap.file_store import OWNER_FILE
 from tests.exports.readers import manifest, read_export
 from tests.exports.studies import command, every_byte
 from tests.support.history import EVENTS, configure, copy_of, dump, kill, trial
@@ -134,10 +135,34 @@ def test_what_a_killed_verify_staged_is_forgotten(study, tmp_path, monkeypatch, 
     assert b"MARKER" not in every_byte(tmp_path / "out")
 
 
+def test_files_are_removed_from_every_place_that_they_were_copied_to(study, database, tmp_path):
+    def with_files(to):
+        return configure(tmp_path, "tidy", study, database, files={"to": to})
+
+    kill(with_files("unpublished"), "INSERT INTO _etl_records")
+    load(with_files("first"))
+    command("state", "reset", with_files("first"))
+    load(with_files("second"))
+    load(config := configure(tmp_path, "tidy", study, database))
+    assert len(list(tmp_path.glob("*/*/*/*.pdf"))) == 3
+
+    receipt = command("forget", config, ID, "--yes")
+    assert "and 3 files." in receipt
+    assert "uploaded files" not in receipt
+    assert list(tmp_path.glob("*/*/*/*.pdf")) == []
+
+
 def test_the_receipt_names_files_that_are_out_of_reach(study, sqlite, tmp_path):
-    load(configure(tmp_path, "tidy", study, sqlite, files={"to": "files"}))
-    load(config := configure(tmp_path, "tidy", study, sqlite))
-    assert "- Its uploaded files, copied while" in command("forget", config, ID, "--yes")
+    for to in ("moved", "taken", "now"):
+        load(config := configure(tmp_path, "tidy", study, sqlite, files={"to": to}))
+    (tmp_path / "moved").rename(tmp_path / "elsewhere")
+    next(tmp_path.glob(f"taken/*/{OWNER_FILE}")).write_text("another database")
+
+    receipt = command("forget", config, ID, "--yes")
+    assert f"{tmp_path / 'moved'}. This process has no folder there." in receipt
+    assert f"{tmp_path / 'taken'}. They now belong to another database's load." in receipt
+    left = {path.parents[2].name for path in tmp_path.glob("*/*/*/*.pdf")}
+    assert left == {"elsewhere", "taken"}
 
 
 def test_forget_does_not_race_a_run(study, redcap, sqlite, tmp_path):

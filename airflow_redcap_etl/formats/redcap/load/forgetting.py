@@ -9,11 +9,12 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from airflow_redcap_etl.core.errors import EtlError, listed, suggestion
+from airflow_redcap_etl.core.errors import EtlError, TransientError, listed, suggestion
 from airflow_redcap_etl.databases.observations import OBSERVATION
 from airflow_redcap_etl.databases.staging import Layout, open_staging
 from airflow_redcap_etl.engine.recovery import drop_spent
 from airflow_redcap_etl.engine.transaction import Snapshot, Transaction
+from airflow_redcap_etl.formats.redcap.file_store import FileStore
 from airflow_redcap_etl.formats.redcap.load import observations, retired
 from airflow_redcap_etl.formats.redcap.load.block_list import FORGOTTEN, BlockList
 from airflow_redcap_etl.formats.redcap.load.connections import (
@@ -32,7 +33,7 @@ from airflow_redcap_etl.formats.redcap.load.stored import (
     is_same_project,
     may_be_same_project,
 )
-from airflow_redcap_etl.formats.redcap.load.uploads import forget_files
+from airflow_redcap_etl.formats.redcap.load.uploads import store_owner, used_stores
 from airflow_redcap_etl.formats.redcap.load.verify import verify_staging
 from airflow_redcap_etl.formats.redcap.schema.model import DATA_SOURCE
 from airflow_redcap_etl.formats.redcap.tidy import tables as tidy
@@ -74,14 +75,7 @@ def forget(context: Context, record: str, tasks: Sequence[str]) -> Receipt:
         with database.destination.transaction(exclusive=True) as transaction:
             _Erasure(context, transaction, record, chosen, receipt).perform(transaction)
         _purge_leftovers(database, receipt)
-    try:
-        receipt.files = forget_files(context, record)
-    except EtlError as error:
-        receipt.unreached.append(f"Its uploaded files. {error}")
-        receipt.is_complete = False
-    had_files = any(table == tidy.FILES.name for _, table in receipt.rows)
-    if had_files and not any(task.files_to for task in context.job.tasks):
-        receipt.unreached.append("Its uploaded files, copied while the setting 'files' was on.")
+        _remove_files(context, database, record, receipt)
     return receipt
 
 
@@ -275,6 +269,26 @@ class _Erasure:
             count = self._connection.scalar(sa.select(sa.func.count()).where(chosen))
             delete = partial(self._connection.execute, table.delete().where(chosen))
             yield _Deletion(table.name, count or 0, delete)
+
+
+def _remove_files(context: Context, database: LoadDatabase, record: str, receipt: Receipt) -> None:
+    """Delete the record's files from every store that the process has used."""
+    for label, in_use in used_stores(database).items():
+        place = f"Its uploaded files in {label}."
+        try:
+            store = FileStore(in_use or label, context.job.id)
+            owner = store.owner()
+            # Another database's load may have taken a former store over, for other people's files.
+            if in_use or owner == store_owner(database):
+                receipt.files += store.remove_record(record)
+            elif owner:
+                receipt.unreached.append(f"{place} They now belong to another database's load.")
+            if not owner:
+                receipt.unreached.append(f"{place} This process has no folder there.")
+        except EtlError as error:
+            receipt.unreached.append(f"{place} {error}")
+            # A former store may be closed for good, and then no second try could help.
+            receipt.is_complete &= not (in_use or isinstance(error, TransientError))
 
 
 def _purge_leftovers(database: LoadDatabase, receipt: Receipt) -> None:

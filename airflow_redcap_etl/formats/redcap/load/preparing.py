@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from airflow_redcap_etl.core.process import NOTHING_TO_FETCH
 from airflow_redcap_etl.core.run import Result
 from airflow_redcap_etl.engine.transaction import Transaction
-from airflow_redcap_etl.formats.redcap.load import changes, keys, observations
+from airflow_redcap_etl.formats.redcap.load import changes, keys, observations, uploads
 from airflow_redcap_etl.formats.redcap.load.connections import (
     Context,
     LoadDatabase,
@@ -69,6 +69,7 @@ def _create_staging(transaction: Transaction, load: StagedLoad) -> None:
     observations.create_tables(transaction.connection, load)
     recording.create_tables(transaction.connection, load)
     keys.start_keys(transaction, plan)
+    uploads.remember_stores(transaction, load.database)
     hashes = [source.hashes for source in plan.stored.sources.values()]
     transaction.describe_run(
         mode=plan.mode,

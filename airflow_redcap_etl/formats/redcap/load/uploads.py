@@ -14,17 +14,19 @@ import polars as pl
 from airflow_redcap_etl.core.background import map_ahead
 from airflow_redcap_etl.core.errors import counted, listed
 from airflow_redcap_etl.databases.staging import short_hash
+from airflow_redcap_etl.engine.transaction import Transaction
 from airflow_redcap_etl.formats.redcap.config import TaskConfig
 from airflow_redcap_etl.formats.redcap.declared import Table
 from airflow_redcap_etl.formats.redcap.failures import RefusedError
-from airflow_redcap_etl.formats.redcap.file_store import FileStore
-from airflow_redcap_etl.formats.redcap.load.connections import Context, client_of
+from airflow_redcap_etl.formats.redcap.file_store import FileStore, label_of
+from airflow_redcap_etl.formats.redcap.load.connections import LoadDatabase, client_of
 from airflow_redcap_etl.formats.redcap.load.staged_load import StagedLoad
 from airflow_redcap_etl.formats.redcap.source import needs_right
 from airflow_redcap_etl.formats.redcap.tidy.tables import FILES
 from airflow_redcap_etl.formats.redcap.transform import Transformed
 
 FILE_RIGHT = "Data Export: Full Data Set"
+_STORE = "file store "  # begins the name of the checkpoint that holds a store's label
 _PLACEHOLDERS = ("[document]", "[signature]")  # what some versions export in place of the name
 
 
@@ -47,16 +49,31 @@ _COPY = pl.Schema(
 )
 
 
-def forget_files(context: Context, record: str) -> int:
-    """Delete a record's files from the process's file store, and return how many there were."""
-    locations = (task.files_to for task in context.job.tasks if task.files_to)
-    return sum(FileStore(to, context.job.id).remove_record(record) for to in locations)
+def remember_stores(transaction: Transaction, database: LoadDatabase) -> None:
+    """Note where files are about to go, so that ``forget`` finds them if the setting changes."""
+    for label in _current_stores(database):
+        transaction.permanent_checkpoints.put(_STORE + short_hash(label), label)
+
+
+def used_stores(database: LoadDatabase) -> dict[str, str | None]:
+    """Return each store that may hold copies, by its label, with its location if still in use."""
+    with database.destination.reading() as snapshot:
+        earlier = snapshot.permanent_checkpoints.under(_STORE, str).values()
+    return dict.fromkeys(sorted(earlier)) | _current_stores(database)
+
+
+def _current_stores(database: LoadDatabase) -> dict[str, str]:
+    return {label_of(task.files_to): task.files_to for task in database.sources if task.files_to}
+
+
+def store_owner(database: LoadDatabase) -> str:
+    return short_hash(database.db.address.place)
 
 
 def claimed_store(load: StagedLoad, location: str) -> FileStore:
     context = load.context
     store = FileStore(location, context.job.id)
-    store.claim(short_hash(load.db.address.place), adopt=context.options.adopt)
+    store.claim(store_owner(load.database), adopt=context.options.adopt)
     return store
 
 
