@@ -157,26 +157,6 @@ def locked_heartbeat(beat: Callable[[], object], seconds: float) -> Iterator[thr
             pass
 
 
-@contextmanager
-def one_behind() -> Iterator[Callable[[Callable[[], object]], None]]:
-    """Do each piece of work while the caller prepares the next. None outlasts the block."""
-    pending: list[Future[object]] = []
-
-    def hand_over(work: Callable[[], object]) -> None:
-        if pending:
-            pending[0].result()
-        pending[:] = [submit(work)]
-
-    with _threads(1) as submit:
-        try:
-            yield hand_over
-            wait(pending)
-        finally:
-            abandon(pending)
-    for future in pending:
-        future.result()
-
-
 def consume_behind(items: Iterator[T], consume: Callable[[Iterator[T]], None], most: int) -> None:
     """Produce items here while another thread consumes them, with up to ``most`` waiting between.
 

@@ -91,7 +91,7 @@ def not_added_by(
     texts = _plain_statements(db, scripts)
 
     def adds(text: str, addition: DependentObject) -> bool:
-        has = partial(_has_any, text)
+        has = partial(has_any, text)
         if not has(addition.table):
             return False
         if has("drop table", "rename table", "rename to", "rename as"):
@@ -108,14 +108,15 @@ def assigns(db: Adapter, scripts: Iterable[str], table: str, column: str) -> boo
     """Say whether a statement of the scripts seems to set this column of this table."""
     assignment = re.compile(rf"(?i)(\bset|,)\W*{re.escape(column)}\W*=")
     texts = _plain_statements(db, scripts)
-    return any(_has_any(text, table) and assignment.search(text) for text in texts)
+    return any(has_any(text, table) and assignment.search(text) for text in texts)
 
 
 def _plain_statements(db: Adapter, scripts: Iterable[str]) -> list[str]:
     return [unquote(each) for script in scripts for each in _statements(script, db.sql_dialect)]
 
 
-def _has_any(text: str, *phrases: str) -> bool:
+def has_any(text: str, *phrases: str) -> bool:
+    """Say whether the text has one of the phrases as whole words, in any case."""
     any_phrase = "|".join(r"\s+".join(map(re.escape, each.split())) for each in phrases)
     return bool(re.search(rf"(?i)(?<!\w)(?:{any_phrase})(?!\w)", text))
 

@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 
 from airflow_redcap_etl.core import background
-from airflow_redcap_etl.core.background import one_behind
+from airflow_redcap_etl.core.background import consume_behind
 from airflow_redcap_etl.core.errors import BusyError, EtlError, TransientError
 from airflow_redcap_etl.databases import connector
 from airflow_redcap_etl.databases.mysql.connector import MySqlConnector
@@ -97,8 +97,9 @@ def write(db):
 
 
 def write_behind(db):
-    with db.reading() as connection, one_behind() as hand_over:
-        hand_over(lambda: db.write(connection, "a", pl.DataFrame({"n": [1]})))
+    frames = iter([pl.DataFrame({"n": [1]})])
+    with db.reading() as connection:
+        consume_behind(frames, lambda taken: db.write(connection, "a", next(taken)), 1)
 
 
 @pytest.mark.parametrize("error", [EtlError("Too long."), KeyboardInterrupt()], ids=repr)

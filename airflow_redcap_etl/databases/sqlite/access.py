@@ -111,7 +111,7 @@ class SqliteAccess(Access):
         from airflow_redcap_etl.databases.cursors import read_values
 
         # Marshal takes every value that SQLite gives, and is far faster than measuring each.
-        return read_values(connection, sql, lambda rows: len(marshal.dumps(rows)))
+        return read_values(connection, sql, lambda rows: len(marshal.dumps(list(rows))))
 
     def read_table(
         self, connection: sa.Connection, table: TableName, fields: Sequence[Field]

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 import polars as pl
 
-from airflow_redcap_etl.core.background import one_behind
+from airflow_redcap_etl.core.background import consume_behind
 from airflow_redcap_etl.databases.access import Write
 from airflow_redcap_etl.databases.rows import coerce_all
 from airflow_redcap_etl.databases.schema import Field, TableSchema
@@ -34,20 +33,25 @@ class AppendWriter:
         defaulted = list(has_default) if self._uses_defaults else []
         lenient = [replace(f, nullable=True) if f.name in defaulted else f for f in fields]
         labelled = replace(table, name=table.name.parse(self._label))
-
-        def perform(write: Write) -> None:
-            with lock, db.translating_errors():
-                write(transaction.connection)
-
         written = 0
-        # One frame behind, so that the server never waits for the checks.
-        with transaction.waiting() as lock, one_behind() as hand_over:
+
+        def prepared() -> Iterator[Write]:
+            nonlocal written
             for frame in frames:
                 coerced = coerce_all(frame, lenient, labelled, written)
                 for part in _without_nulls(coerced, defaulted):
                     given = [field for field in fields if field.name in part]
-                    hand_over(partial(perform, db.access.prepare_append(table.name, given, part)))
+                    yield db.access.prepare_append(table.name, given, part)
                 written += coerced.height
+
+        def perform(writes: Iterator[Write]) -> None:
+            for write in writes:
+                with lock, db.translating_errors():
+                    write(transaction.connection)
+
+        # Another thread writes, so that the server never waits for the checks.
+        with transaction.waiting() as lock:
+            consume_behind(prepared(), perform, 1)
         return written
 
 

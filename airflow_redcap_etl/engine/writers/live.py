@@ -183,13 +183,13 @@ class LiveTables:
         """Say whether a formula, later SQL or a trigger seems to give a column its values."""
         from airflow_redcap_etl.databases import created_objects
 
-        name, default = re.escape(field.name), _STRING.sub("", field.default or "")
+        default = _STRING.sub("", field.default or "")
         if field.is_computed or field.is_auto or _VARIES.search(default):
             return True
         if created_objects.assigns(self.db, self.target.later_sql, table.name, field.name):
             return True
         triggers = self.db.trigger_definitions(self.connection, table)
-        return any(re.search(rf"(?i)(?<!\w){name}(?!\w)", sql) for sql in triggers)
+        return any(created_objects.has_any(sql, field.name) for sql in triggers)
 
     def _not_made_again(self, objects: Sequence[DependentObject]) -> list[DependentObject]:
         """Leave out the keys that come with the new tables, and what later SQL creates."""
