@@ -15,6 +15,7 @@ from airflow_redcap_etl.core.run import Message, RunOptions
 from airflow_redcap_etl.core.settings import Settings
 from airflow_redcap_etl.core.status import RejectCount, RunRecord, Status
 from tests.cli.toy import Do, Each, Finish, Toy, raising, toy
+from tests.support.command import redcap_etl
 
 NOON = datetime(2026, 1, 31, 12, tzinfo=UTC)
 
@@ -253,3 +254,11 @@ def test_commands_import_no_more_than_they_need(tmp_path, name, unwanted):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & unwanted
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "latin-1"])
+def test_the_output_is_utf_8_in_every_locale(tmp_path, monkeypatch, encoding):
+    monkeypatch.setenv("PYTHONIOENCODING", encoding)
+    config = tmp_path / "é研究.ini"
+    config.write_text("db_connection = SQLite:a.db\npost_processing_sql = 'CREATE TABLE t (a INT)'")
+    assert "é研究" in redcap_etl("plan", config, encoding="utf-8")
