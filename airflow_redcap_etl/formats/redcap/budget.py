@@ -1,29 +1,31 @@
-"""One request budget per REDCap host, shared by all of a user's processes on this machine."""
+"""One request budget per REDCap host, shared by all of a user's processes on this machine.
+
+Each minute has a file, to which each request appends its second as one byte. Appending needs no
+lock. A rate limiter that takes one would let a frozen process hold up every load from that host.
+"""
 
 import hashlib
 import os
 import tempfile
 import threading
+import time
 from pathlib import Path
-from typing import Any
-
-from pyrate_limiter import Duration, Rate, RateItem, SQLiteBucket
 
 from airflow_redcap_etl.core.errors import EtlError
 
 
 class RequestBudget:
     def __init__(self, host: str, per_minute: int) -> None:
-        folder = Path(tempfile.gettempdir(), f"redcap-etl-{os.getuid()}")
-        folder.mkdir(0o700, exist_ok=True)
-        if folder.lstat().st_uid != os.getuid():
-            raise EtlError(f"{folder} belongs to another user.", "Remove it, or set TMPDIR.")
-        file = folder / f"{hashlib.sha256(host.encode()).hexdigest()[:16]}.sqlite"
-        rates = [Rate(per_minute, Duration.MINUTE)]
-        bucket: Any = SQLiteBucket.init_from_file(rates, db_path=str(file))
-        bucket.conn.executescript("PRAGMA synchronous = OFF; PRAGMA busy_timeout = 60000")
-        bucket.leak(bucket.now())
-        self._bucket = bucket
+        ours = Path(tempfile.gettempdir(), f"redcap-etl-{os.getuid()}")
+        ours.mkdir(0o700, exist_ok=True)
+        if ours.lstat().st_uid != os.getuid():
+            raise EtlError(f"{ours} belongs to another user.", "Remove it, or set TMPDIR.")
+        self._per_minute = per_minute
+        self._folder = ours / hashlib.sha256(host.encode()).hexdigest()[:16]
+        self._folder.mkdir(exist_ok=True)
+        for file in self._folder.glob("[0-9]*"):
+            if int(file.name) < time.time() // 60 - 1:
+                file.unlink(missing_ok=True)
 
     def take(self, stop: threading.Event) -> None:
         """Wait until a request may be sent, or until told to stop."""
@@ -31,10 +33,14 @@ class RequestBudget:
             pass
 
     def _try(self) -> bool:
-        bucket = self._bucket
-        with bucket.lock, bucket.conn as connection:
-            connection.execute("BEGIN IMMEDIATE")  # so that processes count and add in turn
-            return bool(bucket.put(RateItem("request", bucket.now())))
-
-    def close(self) -> None:
-        self._bucket.close()
+        minute, second = divmod(int(time.time()), 60)
+        try:
+            earlier = (self._folder / str(minute - 1)).read_bytes()
+        except FileNotFoundError:
+            earlier = b""
+        allowed = self._per_minute - len(earlier.translate(None, bytes(range(second))))
+        with (self._folder / str(minute)).open("ab", buffering=0) as requests:
+            if requests.tell() >= allowed:
+                return False
+            requests.write(bytes([second]))
+            return requests.tell() <= allowed  # another process may have been quicker

@@ -74,7 +74,6 @@ class RedcapClient:
     def __exit__(self, *exception: object) -> None:
         self._closed.set()
         self._http.clear()
-        self._budget.close()
 
     def version(self) -> str:
         return self.request("version", _version)

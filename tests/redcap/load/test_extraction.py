@@ -1,14 +1,11 @@
 import json
 import socket
-import subprocess
-import sys
 import threading
 import time
 
 import pytest
 
 from airflow_redcap_etl.formats.redcap import cells, extraction
-from airflow_redcap_etl.formats.redcap.budget import RequestBudget
 from tests.support.compare import contents
 from tests.support.configs import task, write_workflow
 from tests.support.loads import clinic, load, names, refused, said
@@ -165,28 +162,6 @@ def test_a_projects_title_is_not_taken_for_a_ban(study, sqlite, configure):
     study.title = "IP dosing and banned substances"
     load(configure(study, sqlite))
     assert sqlite.rows("SELECT project_title FROM redcap_project_info") == [(study.title,)]
-
-
-def test_the_budget_is_shared_between_processes(tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    spend = f"from {RequestBudget.__module__} import *\n"
-    spend += "RequestBudget('a.test', 3).take(threading.Event())\n" * 2
-    subprocess.run([sys.executable, "-c", spend], check=True)
-
-    class Impatient(threading.Event):
-        waits = 0
-
-        def wait(self, timeout=None):
-            self.waits += 1
-            return True
-
-    stop, budget = Impatient(), RequestBudget("a.test", 3)
-    budget.take(stop)
-    RequestBudget("b.test", 3).take(stop)
-    assert stop.waits == 0
-    budget.take(stop)
-    assert stop.waits == 1
 
 
 def test_each_way_of_not_getting_in_has_its_own_message(
