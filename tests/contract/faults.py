@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import sqlite3
 import threading
 from collections import Counter
 from contextlib import ExitStack, contextmanager
@@ -31,6 +32,7 @@ DDL = {"CREATE", "ALTER", "DROP", "RENAME"}
 CHANGES = {*DDL, "INSERT", "UPDATE", "DELETE", "LOCK", USERS_SQL}
 REPLIES = {COMMITTED, USERS_SQL_RAN}  # the server has done it, and the run is about to hear so
 DECISIVE = {*CHANGES, *REPLIES, COMMIT, FILE, FILE_CHANGED}
+UNREACHABLE = "The file cannot be reached for the moment."
 
 
 class Moment(NamedTuple):
@@ -149,7 +151,7 @@ def admin_of(server):
 def cut_connections(database):
     """Have the server end every connection to the database. SQLite can only fail in passing."""
     if database.kind == "sqlite":
-        raise TransientError("The file cannot be reached for the moment.")
+        raise TransientError(UNREACHABLE)
     admin = admin_of(database.server)
     if database.kind == "postgresql":
         # The function's own wait would sleep for a tenth of a second for each session.
@@ -167,6 +169,8 @@ def cut_connections(database):
 
 def lose_reply(database, connection):
     """Raise the driver's own error for a connection that was lost while a reply was due."""
+    if isinstance(connection, sqlite3.Connection):  # PETL keeps a lock in one beside any server
+        raise TransientError(UNREACHABLE)
     cut_connections(database)
     while True:  # MariaDB takes a moment to close it
         connection.cursor().execute("SELECT 1")

@@ -46,7 +46,8 @@ def attempt(config, **options):
 @contextmanager
 def child(function, *arguments, **options):
     """Call the function in a process of its own, which does not outlive the block."""
-    process = CHILDREN.Process(target=_in_child, args=(partial(function, *arguments, **options),))
+    call = partial(function, *arguments, **options)
+    process = CHILDREN.Process(target=_in_child, args=(call, dict(os.environ)))
     process.start()
     try:
         yield process
@@ -55,7 +56,8 @@ def child(function, *arguments, **options):
         process.join()
 
 
-def _in_child(function):
+def _in_child(function, environment):
+    os.environ.update(environment)  # the fork server has that of the test that started it
     faulthandler.dump_traceback_later(PATIENCE_SECONDS - 5)  # shows where a run hangs
     with toy_known():
         function()

@@ -6,6 +6,7 @@ import sqlite3
 import threading
 import time
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -83,6 +84,18 @@ def has_stopped(process):
     return False
 
 
+def is_a_sqlite_file_locked(site):
+    files = [*Path(os.environ["XDG_STATE_HOME"]).rglob("*.db")]  # where PETL keeps a lock
+    files += [site.database.name] if site.database.kind == "sqlite" else []
+    try:
+        for file in files:
+            with closing(sqlite3.connect(file, timeout=0)) as connection:
+                connection.execute("BEGIN EXCLUSIVE")
+    except sqlite3.OperationalError:
+        return True
+    return False
+
+
 def complete_run(config):
     result = attempt(config)
     assert result.succeeded, result.error
@@ -96,6 +109,10 @@ def test_a_stalled_run_is_overtaken_and_commits_nothing_when_it_wakes(site, seed
         site.advance()
         with child(faults.signalled_run, site.config, moment, signal.SIGSTOP) as stalled:
             if not has_stopped(stalled):
+                continue
+            if is_a_sqlite_file_locked(site):  # by PETL, or by chance by the heartbeat
+                os.kill(stalled.pid, signal.SIGCONT)
+                assert exit_code(stalled) == 0, moment
                 continue
             site.advance()
             with child(complete_run, site.config) as later:
