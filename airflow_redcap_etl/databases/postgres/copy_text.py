@@ -13,6 +13,8 @@ from airflow_redcap_etl.databases.schema import Field
 _NULL, _ROW_END, _DELIMITER = _MARKS = "\x1d\x1e\x1f"
 _ESCAPES = {"\\": r"\\", "\n": r"\n", "\r": r"\r"}
 _MARK_ESCAPES = {mark: rf"\{ord(mark):03o}" for mark in _MARKS}
+_SPECIAL = f"[{''.join(_ESCAPES.values())}{_MARKS}]"
+TALL_FRAME_ROWS = 10_000  # from here on it is faster to escape by column, outside Python's lock
 OPTIONS = f"(DELIMITER E'{_MARK_ESCAPES[_DELIMITER]}', NULL E'{_MARK_ESCAPES[_NULL]}')"
 
 
@@ -23,24 +25,37 @@ def encoded(frame: pl.DataFrame) -> bytes:
         frame = frame.with_columns(
             (r"\x" + each.bin.encode("hex")).alias(each.name) for each in blobs
         )
-    text = _marked(frame)
+    at_once = _escaped_at_once(frame) if frame.height < TALL_FRAME_ROWS else None
+    return at_once or _escaped_by_column(frame)
+
+
+def _escaped_at_once(frame: pl.DataFrame) -> bytes | None:
+    """Escape the whole text, which costs nothing per column. Return None if a value has a mark."""
+    text = _written(frame, _ROW_END)
     marks = len(text) - len(text.translate(None, _MARKS.encode()))
-    if marks == frame.height * frame.width + sum(frame.null_count().row(0)):
-        for character, escape in _ESCAPES.items():
-            text = text.replace(character.encode(), escape.encode())
-    else:
-        escaped = pl.col(pl.String).str.replace_many(_ESCAPES | _MARK_ESCAPES)
-        text = _marked(frame.with_columns(escaped))
+    if marks != frame.height * frame.width + sum(frame.null_count().row(0)):
+        return None
+    for character, escape in _ESCAPES.items():
+        text = text.replace(character.encode(), escape.encode())
     return text.replace(_ROW_END.encode(), b"\n")
 
 
-def _marked(frame: pl.DataFrame) -> bytes:
+def _escaped_by_column(frame: pl.DataFrame) -> bytes:
+    escaped = [
+        values.str.replace_many(_ESCAPES | _MARK_ESCAPES)
+        for values in frame
+        if values.dtype == pl.String and values.str.contains(_SPECIAL).any()
+    ]
+    return _written(frame.with_columns(escaped), "\n")
+
+
+def _written(frame: pl.DataFrame, row_end: str) -> bytes:
     text = io.BytesIO()
     frame.write_csv(
         text,
         include_header=False,
         separator=_DELIMITER,
-        line_terminator=_ROW_END,
+        line_terminator=row_end,
         null_value=_NULL,
         quote_style="never",
     )
