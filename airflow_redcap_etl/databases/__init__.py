@@ -1,7 +1,6 @@
 """One folder per kind of database, and the table model and staging that they share."""
 
 import os
-import ssl
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -58,6 +57,8 @@ def _share_system_certificates() -> None:
 
     psycopg and pymssql bring their own OpenSSL, which looks where their wheels were built.
     """
+    import ssl
+
     paths = ssl.get_default_verify_paths()
     for name, path in {"SSL_CERT_FILE": paths.cafile, "SSL_CERT_DIR": paths.capath}.items():
         if path:
