@@ -13,8 +13,8 @@ from airflow_redcap_etl.databases.schema import Field
 _NULL, _ROW_END, _DELIMITER = _MARKS = "\x1d\x1e\x1f"
 _ESCAPES = {"\\": r"\\", "\n": r"\n", "\r": r"\r"}
 _MARK_ESCAPES = {mark: rf"\{ord(mark):03o}" for mark in _MARKS}
-_SPECIAL = f"[{''.join(_ESCAPES.values())}{_MARKS}]"
-TALL_FRAME_ROWS = 10_000  # from here on it is faster to escape by column, outside Python's lock
+_NEEDS_ESCAPE = f"[{''.join(_ESCAPES.values())}{_MARKS}]"  # a regex spells these as COPY does
+TALL_FRAME_ROWS = 10_000  # from here on it is faster to escape by column, outside the GIL
 OPTIONS = f"(DELIMITER E'{_MARK_ESCAPES[_DELIMITER]}', NULL E'{_MARK_ESCAPES[_NULL]}')"
 
 
@@ -44,7 +44,7 @@ def _escaped_by_column(frame: pl.DataFrame) -> bytes:
     escaped = [
         values.str.replace_many(_ESCAPES | _MARK_ESCAPES)
         for values in frame
-        if values.dtype == pl.String and values.str.contains(_SPECIAL).any()
+        if values.dtype == pl.String and values.str.contains(_NEEDS_ESCAPE).any()
     ]
     return _written(frame.with_columns(escaped), "\n")
 
