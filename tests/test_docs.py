@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import typer
 
 from airflow_redcap_etl import run
 from airflow_redcap_etl.catalog.formats import FORMATS
@@ -36,7 +35,6 @@ EXAMPLES = {
     "run-avni": "avni",
     "run-radar-base": "radar",
 }
-COMMANDS = typer.main.get_command(app).commands
 SAMPLE_URL, OWN_URL = "http://127.0.0.1:8765/api/", "https://redcap.example.org/api/"
 WAREHOUSE = "postgresql://etl@db.example.org/research"
 # The pages below have tests of their own. All others start from the tutorial's loaded study.
@@ -119,7 +117,7 @@ def test_a_page_that_follows_the_tutorial(page, request):
     typed = [line for block in blocks(page) for line, _ in commands(*block)]
     for line in (line for line in typed if line.startswith("redcap-etl ")):
         name, *arguments = shlex.split(line.partition(" > ")[0], comments=True)[1:]
-        COMMANDS[name].make_context(name, arguments)
+        app.commands[name].make_context(name, arguments)
 
 
 def test_getting_alerts(after_tutorial, mailbox):

@@ -2,8 +2,8 @@
 
 from typing import Annotated
 
+import click
 import pytest
-import typer
 from msgspec import Struct
 
 from airflow_redcap_etl.core.described import described
@@ -29,11 +29,11 @@ def test_a_nested_setting_without_a_description_is_refused(monkeypatch):
 
 
 def test_an_option_without_a_description_is_refused(monkeypatch):
-    monkeypatch.setattr(commands, "app", app := typer.Typer(add_completion=False))
-    app.callback()(lambda: None)
+    monkeypatch.setattr(commands, "app", app := click.Group())
 
     @app.command()
-    def tidy(bare: bool = False):
+    @click.option("--bare", is_flag=True)
+    def tidy(bare):
         """Tidy up."""
 
     with pytest.raises(UndescribedError, match="'--bare' of the command 'tidy' needs"):

@@ -2,25 +2,23 @@
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, NamedTuple, Protocol, runtime_checkable
+from pathlib import Path
+from typing import NamedTuple, Protocol, runtime_checkable
 
-from typer import Option
+import click
 
 from airflow_redcap_etl.alerts import send_test_mail
-from airflow_redcap_etl.cli.common import (
-    AnyPath,
-    AsJson,
-    Assignments,
-    ConfigPath,
-    Failed,
-    inquiry,
-    load,
-    load_all,
-)
+from airflow_redcap_etl.cli.common import Failed, inquiry, load, load_all
 from airflow_redcap_etl.cli.output import say, show_frames, show_json
+from airflow_redcap_etl.cli.parameters import (
+    config_argument,
+    json_option,
+    path_argument,
+    set_option,
+)
 from airflow_redcap_etl.core.errors import ConfigError, EtlError, Problem, counted, error_text
 from airflow_redcap_etl.core.process import MappedStep, Process
 from airflow_redcap_etl.core.run import Resources, Run
@@ -28,16 +26,17 @@ from airflow_redcap_etl.exports.step import ExportStep, export_steps
 from airflow_redcap_etl.runner import OptionError
 
 
-def check(
-    path: AnyPath,
-    offline: Annotated[
-        bool, Option("--offline", help="Check only the files, and connect to nothing.")
-    ] = False,
-    test_mail: Annotated[
-        bool, Option("--send-test-mail", help="Send a test mail to every address that gets alerts.")
-    ] = False,
-    assignments: Assignments = None,
-) -> None:
+@click.command()
+@path_argument
+@click.option("--offline", is_flag=True, help="Check only the files, and connect to nothing.")
+@click.option(
+    "--send-test-mail",
+    "test_mail",
+    is_flag=True,
+    help="Send a test mail to every address that gets alerts.",
+)
+@set_option
+def check(path: Path, offline: bool, test_mail: bool, assignments: Sequence[str]) -> None:
     """Look for mistakes in configs, connections and rights.
 
     Reads each config and the files that it names, and then connects to its source and its
@@ -125,7 +124,11 @@ def _examine(
     return _Findings(problems, tables, mailed)
 
 
-def plan(config: ConfigPath, as_json: AsJson = False, assignments: Assignments = None) -> None:
+@click.command()
+@config_argument
+@json_option
+@set_option
+def plan(config: Path, as_json: bool, assignments: Sequence[str]) -> None:
     """Show the steps that a run would take.
 
     It connects to nothing. Under Airflow, the steps are tasks.
@@ -160,37 +163,48 @@ class _GeneratesRules(Protocol):
     def generate_rules(self, run: Run, **autogen: bool | str) -> str: ...
 
 
+@click.command()
+@config_argument
+@click.option(
+    "-c", "--complete-fields", "complete", is_flag=True, help="Include each form's status."
+)
+@click.option(
+    "-d", "--dag-fields", "dag", is_flag=True, help="Include each record's data access group."
+)
+@click.option("-f", "--file-fields", "file", is_flag=True, help="Include file upload fields.")
+@click.option(
+    "-s",
+    "--survey-fields",
+    "survey",
+    is_flag=True,
+    help="Include survey identifiers and timestamps.",
+)
+@click.option("-n", "--notes-fields", "notes", is_flag=True, help="Leave out notes fields.")
+@click.option(
+    "-i",
+    "--identifier-fields",
+    "identifiers",
+    is_flag=True,
+    help="Leave out the fields that are marked as identifiers.",
+)
+@click.option(
+    "-t",
+    "--table-nonrepeating",
+    "table",
+    metavar="NAME",
+    help="Put all non-repeating forms in one table of this name.",
+)
+@set_option
 def rules(
-    config: ConfigPath,
-    complete: Annotated[
-        bool, Option("-c", "--complete-fields", help="Include each form's status.")
-    ] = False,
-    dag: Annotated[
-        bool, Option("-d", "--dag-fields", help="Include each record's data access group.")
-    ] = False,
-    file: Annotated[
-        bool, Option("-f", "--file-fields", help="Include file upload fields.")
-    ] = False,
-    survey: Annotated[
-        bool, Option("-s", "--survey-fields", help="Include survey identifiers and timestamps.")
-    ] = False,
-    notes: Annotated[bool, Option("-n", "--notes-fields", help="Leave out notes fields.")] = False,
-    identifiers: Annotated[
-        bool,
-        Option(
-            "-i", "--identifier-fields", help="Leave out the fields that are marked as identifiers."
-        ),
-    ] = False,
-    table: Annotated[
-        str | None,
-        Option(
-            "-t",
-            "--table-nonrepeating",
-            metavar="NAME",
-            help="Put all non-repeating forms in one table of this name.",
-        ),
-    ] = None,
-    assignments: Assignments = None,
+    config: Path,
+    complete: bool,
+    dag: bool,
+    file: bool,
+    survey: bool,
+    notes: bool,
+    identifiers: bool,
+    table: str | None,
+    assignments: Sequence[str],
 ) -> None:
     """Print REDCap-ETL rules that would load a whole project.
 
@@ -217,7 +231,10 @@ def rules(
     sys.stdout.write(text.rstrip("\n") + "\n")
 
 
-def verify(config: ConfigPath, assignments: Assignments = None) -> None:
+@click.command()
+@config_argument
+@set_option
+def verify(config: Path, assignments: Sequence[str]) -> None:
     """Check that the loaded tables still match REDCap.
 
     Fetches every record again, and lists how the loaded tables differ. It leaves them as they are.

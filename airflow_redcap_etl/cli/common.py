@@ -1,10 +1,8 @@
-"""Arguments and steps that several commands share."""
+"""Steps that several commands share."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from airflow_redcap_etl.api import LazyConnections
 from airflow_redcap_etl.catalog import Catalog, discover, find, load_process
@@ -17,37 +15,14 @@ from airflow_redcap_etl.core.process import Process
 from airflow_redcap_etl.core.run import Resources, Run, RunOptions
 from airflow_redcap_etl.runner import OptionError, open_run
 
-ConfigPath = Annotated[
-    Path,
-    typer.Argument(metavar="CONFIG", help="A config's path, or a process's id.", readable=False),
-]
-AnyPath = Annotated[
-    Path,
-    typer.Argument(
-        metavar="PATH",
-        help="A config's path, a process's id, a folder of configs, or a redcap-etl.yaml.",
-        readable=False,
-    ),
-]
-Assignments = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set",
-        metavar="KEY=VALUE",
-        help="Change a setting for this command alone, such as retries=0. For one of the config's"
-        " own properties, write overrides.KEY=VALUE.",
-    ),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-
 
 class Failed(Exception):
     """The command has said what went wrong, and must exit as failed."""
 
 
-def settings_from(assignments: list[str] | None) -> dict[str, str]:
+def settings_from(assignments: Sequence[str]) -> dict[str, str]:
     settings = {}
-    for assignment in assignments or ():
+    for assignment in assignments:
         key, equals, value = assignment.partition("=")
         if not equals or not key.strip():
             raise OptionError("--set takes KEY=VALUE.", "For example: --set incremental=true")
@@ -55,7 +30,7 @@ def settings_from(assignments: list[str] | None) -> dict[str, str]:
     return settings
 
 
-def load(config: Path, assignments: list[str] | None) -> Process:
+def load(config: Path, assignments: Sequence[str]) -> Process:
     return load_process(find(config), settings_from(assignments))
 
 
@@ -64,7 +39,7 @@ def names_many(path: Path) -> bool:
     return path.name == FILE_NAME or (is_folder(path) and not format_of(locate(path)))
 
 
-def load_all(path: Path, assignments: list[str] | None) -> Catalog:
+def load_all(path: Path, assignments: Sequence[str]) -> Catalog:
     """Return a folder's processes, or a file's own, whether it is enabled or not."""
     settings, path = settings_from(assignments), find(path)
     if not (path.is_dir() or names_many(path)):

@@ -1,28 +1,31 @@
 """``redcap-etl dbt-sources``."""
 
-from typing import Annotated, Any
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
-from typer import Option
+import click
 
-from airflow_redcap_etl.cli.common import AnyPath, Assignments, Failed, inquiry, load_all
+from airflow_redcap_etl.cli.common import Failed, inquiry, load_all
 from airflow_redcap_etl.cli.output import complain
+from airflow_redcap_etl.cli.parameters import path_argument, set_option
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.core.values import parse_duration
 from airflow_redcap_etl.exports.step import exportable
 from airflow_redcap_etl.runner import reading_option
 
 
-def dbt_sources(
-    path: AnyPath,
-    stale_after: Annotated[
-        str,
-        Option(
-            metavar="AGE",
-            help="Have dbt warn when the data is this old, and fail at twice that age.",
-        ),
-    ] = "26h",
-    assignments: Assignments = None,
-) -> None:
+@click.command()
+@path_argument
+@click.option(
+    "--stale-after",
+    default="26h",
+    show_default=True,
+    metavar="AGE",
+    help="Have dbt warn when the data is this old, and fail at twice that age.",
+)
+@set_option
+def dbt_sources(path: Path, stale_after: str, assignments: Sequence[str]) -> None:
     """Print a dbt sources.yml for the loaded tables."""
     import yaml
 

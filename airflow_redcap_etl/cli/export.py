@@ -1,14 +1,16 @@
 """``redcap-etl export``."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated
+from pathlib import Path
 
-from typer import Argument, Option
+import click
 
 from airflow_redcap_etl.api import LazyConnections
-from airflow_redcap_etl.cli.common import Assignments, ConfigPath, Failed, load
+from airflow_redcap_etl.cli.common import Failed, load
 from airflow_redcap_etl.cli.history import point_of
 from airflow_redcap_etl.cli.output import say, show_error, show_message, show_rows, show_table
+from airflow_redcap_etl.cli.parameters import argument, config_argument, set_option
 from airflow_redcap_etl.core.errors import ConfigError, suggestion
 from airflow_redcap_etl.core.execution import persist
 from airflow_redcap_etl.core.export_settings import (
@@ -24,90 +26,87 @@ from airflow_redcap_etl.exports.step import GROUP, ExportStep, export_steps, exp
 from airflow_redcap_etl.runner import OptionError, open_run, split_list
 
 
-def _names(what: str, help: str) -> object:
-    return Option(metavar=f"{what},{what}", help=help)
-
-
+@click.command()
+@config_argument
+@argument(
+    "name",
+    required=False,
+    help="The name of one export in redcap-etl.yaml. The default is all of them.",
+)
+@click.option(
+    "--to", metavar="PLACE", help="The file, the folder or the object store's URL to write to."
+)
+@click.option(
+    "--format",
+    metavar="NAME",
+    help=f"The kind of files: {', '.join(FORMATS)}. The default goes by the extension of --to.",
+)
+@click.option(
+    "--as-of",
+    metavar="WHEN",
+    help="Export the data as it was at a cut, at the end of a day or at a time.",
+)
+@click.option(
+    "--tables", multiple=True, metavar="GLOB,GLOB", help="Export only the tables whose names match."
+)
+@click.option("--group", metavar="NAME", help="Export only this data access group's records.")
+@click.option(
+    "--labels", is_flag=True, help="Write choices as their labels instead of their codes."
+)
+@click.option(
+    "--csv-exact",
+    is_flag=True,
+    help="In CSV files, put no apostrophe before text that a spreadsheet would run as a formula.",
+)
+@click.option(
+    "--deidentify",
+    is_flag=True,
+    help="Write only the columns that are known to be safe, with ids hashed and dates"
+    f" shifted. The secret key is read from the environment variable {KEY_VARIABLE}.",
+)
+@click.option(
+    "--keep",
+    multiple=True,
+    metavar="FIELD,FIELD",
+    help="With --deidentify, keep these fields although they would be dropped.",
+)
+@click.option(
+    "--drop",
+    multiple=True,
+    metavar="FIELD,FIELD",
+    help="With --deidentify, drop these fields although they would be kept.",
+)
+@click.option(
+    "--connection",
+    metavar="airflow://ID",
+    help="The Airflow connection that holds the object store's login.",
+)
+@click.option(
+    "--dry-run", is_flag=True, help="List what would become of each column, but write nothing."
+)
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Write even if nothing is new, and overwrite files that no export of this process wrote.",
+)
+@set_option
 def export(
-    config: ConfigPath,
-    name: Annotated[
-        str | None,
-        Argument(
-            metavar="NAME",
-            help="The name of one export in redcap-etl.yaml. The default is all of them.",
-        ),
-    ] = None,
-    to: Annotated[
-        str | None,
-        Option(metavar="PLACE", help="The file, the folder or the object store's URL to write to."),
-    ] = None,
-    format: Annotated[
-        str | None,
-        Option(
-            metavar="NAME",
-            help=f"The kind of files: {', '.join(FORMATS)}."
-            " The default goes by the extension of --to.",
-        ),
-    ] = None,
-    as_of: Annotated[
-        str | None,
-        Option(
-            metavar="WHEN",
-            help="Export the data as it was at a cut, at the end of a day or at a time.",
-        ),
-    ] = None,
-    tables: Annotated[
-        list[str] | None, _names("GLOB", "Export only the tables whose names match.")
-    ] = None,
-    group: Annotated[
-        str | None, Option(metavar="NAME", help="Export only this data access group's records.")
-    ] = None,
-    labels: Annotated[
-        bool, Option("--labels", help="Write choices as their labels instead of their codes.")
-    ] = False,
-    csv_exact: Annotated[
-        bool,
-        Option(
-            "--csv-exact",
-            help="In CSV files, put no apostrophe before text that a spreadsheet would run as"
-            " a formula.",
-        ),
-    ] = False,
-    deidentify: Annotated[
-        bool,
-        Option(
-            "--deidentify",
-            help="Write only the columns that are known to be safe, with ids hashed and dates"
-            f" shifted. The secret key is read from the environment variable {KEY_VARIABLE}.",
-        ),
-    ] = False,
-    keep: Annotated[
-        list[str] | None,
-        _names("FIELD", "With --deidentify, keep these fields although they would be dropped."),
-    ] = None,
-    drop: Annotated[
-        list[str] | None,
-        _names("FIELD", "With --deidentify, drop these fields although they would be kept."),
-    ] = None,
-    connection: Annotated[
-        str | None,
-        Option(
-            metavar="airflow://ID",
-            help="The Airflow connection that holds the object store's login.",
-        ),
-    ] = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="List what would become of each column, but write nothing.")
-    ] = False,
-    force: Annotated[
-        bool,
-        Option(
-            "--force",
-            help="Write even if nothing is new, and overwrite files that no export of this process"
-            " wrote.",
-        ),
-    ] = False,
-    assignments: Assignments = None,
+    config: Path,
+    name: str | None,
+    to: str | None,
+    format: str | None,
+    as_of: str | None,
+    tables: Sequence[str],
+    group: str | None,
+    labels: bool,
+    csv_exact: bool,
+    deidentify: bool,
+    keep: Sequence[str],
+    drop: Sequence[str],
+    connection: str | None,
+    dry_run: bool,
+    force: bool,
+    assignments: Sequence[str],
 ) -> None:
     """Write the loaded tables to files, a lake or DuckDB.
 
@@ -147,8 +146,8 @@ def export(
         raise Failed
 
 
-def _split(texts: list[str] | None) -> tuple[str, ...]:
-    return split_list(",".join(texts or ()))
+def _split(texts: Sequence[str]) -> tuple[str, ...]:
+    return split_list(",".join(texts))
 
 
 def _steps(

@@ -1,17 +1,18 @@
 """``redcap-etl forget``."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
-import typer
-from typer import Argument, Option
+import click
 
 from airflow_redcap_etl.api import LazyConnections
-from airflow_redcap_etl.cli.common import Assignments, ConfigPath, Failed, inquiry, load
+from airflow_redcap_etl.cli.common import Failed, inquiry, load
 from airflow_redcap_etl.cli.history import of_redcap
 from airflow_redcap_etl.cli.output import local_time, say, show_aside, show_table
+from airflow_redcap_etl.cli.parameters import argument, config_argument, set_option
 from airflow_redcap_etl.core.errors import counted, error_text
 from airflow_redcap_etl.core.execution import in_turn
 from airflow_redcap_etl.core.run import Message, Run, RunOptions, utc_now
@@ -29,18 +30,26 @@ _ELSEWHERE = (
 )
 
 
+@click.command()
+@config_argument
+@argument("record", help="The record's id, exactly as REDCap has it.")
+@click.option(
+    "--task",
+    "tasks",
+    multiple=True,
+    metavar="NAME",
+    help="In a workflow, a task that loads this participant.",
+)
+@click.option("--undo", is_flag=True, help="Let the next run load the record again.")
+@click.option("--yes", is_flag=True, help="Go on without asking first.")
+@set_option
 def forget(
-    config: ConfigPath,
-    record: Annotated[
-        str, Argument(metavar="RECORD", help="The record's id, exactly as REDCap has it.")
-    ],
-    tasks: Annotated[
-        list[str] | None,
-        Option("--task", metavar="NAME", help="In a workflow, a task that loads this participant."),
-    ] = None,
-    undo: Annotated[bool, Option("--undo", help="Let the next run load the record again.")] = False,
-    yes: Annotated[bool, Option("--yes", help="Go on without asking first.")] = False,
-    assignments: Assignments = None,
+    config: Path,
+    record: str,
+    tasks: Sequence[str],
+    undo: bool,
+    yes: bool,
+    assignments: Sequence[str],
 ) -> None:
     """Remove a participant who has withdrawn.
 
@@ -49,7 +58,7 @@ def forget(
     """
     if not record.strip():
         raise OptionError("Name the record to forget.")
-    process, chosen = of_redcap(load(config, assignments), "forget"), tasks or []
+    process, chosen = of_redcap(load(config, assignments), "forget"), list(tasks)
     with inquiry() as run:
         found = process.find_record(run, record, chosen)
     if undo:
@@ -61,7 +70,7 @@ def forget(
     if not yes:
         if not sys.stdin.isatty():
             raise OptionError("Nothing was removed.", "To go on without being asked, add --yes.")
-        if not typer.confirm("This cannot be undone. Go on?"):
+        if not click.confirm("This cannot be undone. Go on?"):
             say("Nothing was removed.")
             raise Failed
     receipt = _in_turn(lambda run: process.forget(run, record, chosen))

@@ -1,13 +1,15 @@
 """``redcap-etl cut`` and ``diff``."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from typer import Argument, Option
+import click
 
-from airflow_redcap_etl.cli.common import Assignments, ConfigPath, inquiry, load
+from airflow_redcap_etl.cli.common import inquiry, load
 from airflow_redcap_etl.cli.output import local_time, say, show_table
+from airflow_redcap_etl.cli.parameters import argument, config_argument, set_option
 from airflow_redcap_etl.core.cuts import Point, checked_cut_name, parse_point
 from airflow_redcap_etl.core.errors import counted
 from airflow_redcap_etl.core.process import Process
@@ -44,11 +46,11 @@ def point_of(text: str, option: str, process: Process) -> Point:
         return parse_point(text, process.settings.timezone)
 
 
-def cut(
-    config: ConfigPath,
-    name: Annotated[str, Argument(metavar="NAME", help="A new name for the cut, such as paper1.")],
-    assignments: Assignments = None,
-) -> None:
+@click.command()
+@config_argument
+@argument("name", help="A new name for the cut, such as paper1.")
+@set_option
+def cut(config: Path, name: str, assignments: Sequence[str]) -> None:
     """Keep the data as it is now under a name.
 
     Such a cut can be exported or compared at any later time, whatever has been loaded since. The
@@ -66,21 +68,28 @@ def cut(
         say(f"Checksum of the design:  {each.design_checksum}")
 
 
+@click.command()
+@config_argument
+@click.option(
+    "--from",
+    "since",
+    required=True,
+    metavar="WHEN",
+    help="The earlier point: a cut's name, a day or a time.",
+)
+@click.option(
+    "--to", "until", metavar="WHEN", help="The later point. The default is the last load."
+)
+@click.option("--record", metavar="ID", help="Show only this record.")
+@click.option("--output", metavar="FILE", help="Write all the changes to this .csv or .xlsx file.")
+@set_option
 def diff(
-    config: ConfigPath,
-    since: Annotated[
-        str,
-        Option("--from", metavar="WHEN", help="The earlier point: a cut's name, a day or a time."),
-    ],
-    until: Annotated[
-        str | None,
-        Option("--to", metavar="WHEN", help="The later point. The default is the last load."),
-    ] = None,
-    record: Annotated[str | None, Option(metavar="ID", help="Show only this record.")] = None,
-    output: Annotated[
-        str | None, Option(metavar="FILE", help="Write all the changes to this .csv or .xlsx file.")
-    ] = None,
-    assignments: Assignments = None,
+    config: Path,
+    since: str,
+    until: str | None,
+    record: str | None,
+    output: str | None,
+    assignments: Sequence[str],
 ) -> None:
     """Show which values changed between two points in time.
 

@@ -1,23 +1,17 @@
 """The commands for moving in from another tool: ``init``, ``secrets`` and ``compare``."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
+import click
 import yaml
-from typer import Argument, Option
 
-from airflow_redcap_etl.cli.common import (
-    AnyPath,
-    Assignments,
-    ConfigPath,
-    Failed,
-    inquiry,
-    load,
-    load_all,
-)
+from airflow_redcap_etl.cli.common import Failed, inquiry, load, load_all
 from airflow_redcap_etl.cli.output import complain, say
+from airflow_redcap_etl.cli.parameters import argument, config_argument, path_argument, set_option
 from airflow_redcap_etl.core.connections import AIRFLOW_SCHEME, Address, RedcapEndpoint
 from airflow_redcap_etl.core.description import InlineSecret
 from airflow_redcap_etl.core.errors import EtlError
@@ -27,30 +21,29 @@ from airflow_redcap_etl.files import open_private
 from airflow_redcap_etl.formats.redcap.settings import ProjectSettings
 
 
-def init(
-    folder: Annotated[
-        Path,
-        Argument(
-            metavar="DIR", help="The folder to set up. The DAG files go into its dags folder."
-        ),
-    ] = Path(),
-    crontab: Annotated[
-        Path | None,
-        Option(
-            "--from-crontab",
-            metavar="FILE",
-            help="Take the configs and their schedules from this crontab.",
-        ),
-    ] = None,
-    module: Annotated[
-        Path | None,
-        Option(
-            "--from-module",
-            metavar="FILE",
-            help="Make configs and schedules from this file of the External Module's settings.",
-        ),
-    ] = None,
-) -> None:
+@click.command()
+@argument(
+    "folder",
+    type=click.Path(path_type=Path),
+    default=".",
+    help="The folder to set up. The DAG files go into its dags folder. The default is the"
+    " current folder.",
+)
+@click.option(
+    "--from-crontab",
+    "crontab",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Take the configs and their schedules from this crontab.",
+)
+@click.option(
+    "--from-module",
+    "module",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Make configs and schedules from this file of the External Module's settings.",
+)
+def init(folder: Path, crontab: Path | None, module: Path | None) -> None:
     """Set up a folder for Airflow.
 
     Writes the DAG files and a redcap-etl.yaml. No existing file is changed.
@@ -61,20 +54,17 @@ def init(
     scaffold(folder.resolve(), crontab, module)
 
 
-def secrets(
-    path: AnyPath,
-    output: Annotated[
-        Path | None,
-        Option(
-            "-o",
-            "--output",
-            metavar="FILE",
-            help="Write the connections to this new file, which only you can read, and do not"
-            " print them.",
-        ),
-    ] = None,
-    assignments: Assignments = None,
-) -> None:
+@click.command()
+@path_argument
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Write the connections to this new file, which only you can read, and do not print them.",
+)
+@set_option
+def secrets(path: Path, output: Path | None, assignments: Sequence[str]) -> None:
     """Move tokens and passwords into Airflow connections.
 
     Prints a connection for each secret that is written in a config, and the settings that use those
@@ -151,13 +141,16 @@ def _unused_name(
     return name
 
 
-def compare(
-    config: ConfigPath,
-    against: Annotated[
-        str, Option(metavar="URL", help="The database that the original tool has loaded.")
-    ],
-    assignments: Assignments = None,
-) -> None:
+@click.command()
+@config_argument
+@click.option(
+    "--against",
+    required=True,
+    metavar="URL",
+    help="The database that the original tool has loaded.",
+)
+@set_option
+def compare(config: Path, against: str, assignments: Sequence[str]) -> None:
     """Compare the loaded tables with REDCap-ETL's own.
 
     Use it when you move in, after both tools have loaded the same project.

@@ -4,21 +4,22 @@ import getpass
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+import click
 import yaml
-from typer import Argument, Option
 
 from airflow_redcap_etl.api import options_for
 from airflow_redcap_etl.catalog.settings import build_settings, given_settings
 from airflow_redcap_etl.catalog.settings_file import FILE_NAME
 from airflow_redcap_etl.cli import running
-from airflow_redcap_etl.cli.common import Assignments, inquiry, settings_from
+from airflow_redcap_etl.cli.common import inquiry, settings_from
 from airflow_redcap_etl.cli.output import say
+from airflow_redcap_etl.cli.parameters import argument, set_option
 from airflow_redcap_etl.core.connections import AIRFLOW_SCHEME
 from airflow_redcap_etl.core.errors import EtlError
 from airflow_redcap_etl.core.urls import is_url, local_path, without_secrets
@@ -34,30 +35,35 @@ _SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _LONGEST_FILE_STEM = 50
 
 
+@click.command()
+@argument(
+    "url", help="The address of REDCap's API, or an Airflow connection as airflow://<conn_id>."
+)
+@click.option(
+    "--to",
+    metavar="PLACE",
+    help="Where to load: a database's URL, or a file such as study.db or study.duckdb. The"
+    " default is a SQLite file that is named after the project.",
+)
+@running.full_option
+@running.records_option
+@running.resume_option
+@running.dry_run_option
+@running.allow_shrink_option
+@running.adopt_option
+@running.accept_schema_change_option
+@set_option
 def pull(
-    url: Annotated[
-        str,
-        Argument(
-            metavar="URL",
-            help="The address of REDCap's API, or an Airflow connection as airflow://<conn_id>.",
-        ),
-    ],
-    to: Annotated[
-        str | None,
-        Option(
-            metavar="PLACE",
-            help="Where to load: a database's URL, or a file such as study.db or study.duckdb."
-            " The default is a SQLite file that is named after the project.",
-        ),
-    ] = None,
-    full: running.Full = False,
-    records: running.Records = None,
-    resume: running.Resume = False,
-    dry_run: running.DryRun = False,
-    allow_shrink: running.AllowShrink = False,
-    adopt: running.Adopt = False,
-    accept_schema_change: running.AcceptSchemaChange = False,
-    assignments: Assignments = None,
+    url: str,
+    to: str | None,
+    full: bool,
+    records: Sequence[str],
+    resume: bool,
+    dry_run: bool,
+    allow_shrink: bool,
+    adopt: bool,
+    accept_schema_change: bool,
+    assignments: Sequence[str],
 ) -> None:
     """Load a REDCap project as a table per form.
 

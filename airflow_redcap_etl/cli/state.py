@@ -1,24 +1,14 @@
 """What destinations remember: ``status`` and ``state``."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Annotated
+from pathlib import Path
 
-import typer
+import click
 
 from airflow_redcap_etl.alerts.reports import UNRECORDED
 from airflow_redcap_etl.catalog import find
-from airflow_redcap_etl.cli.common import (
-    AnyPath,
-    AsJson,
-    Assignments,
-    ConfigPath,
-    Failed,
-    inquiry,
-    load,
-    load_all,
-    names_many,
-)
+from airflow_redcap_etl.cli.common import Failed, inquiry, load, load_all, names_many
 from airflow_redcap_etl.cli.output import (
     complain,
     local_time,
@@ -28,6 +18,14 @@ from airflow_redcap_etl.cli.output import (
     show_lines,
     show_rows,
     show_table,
+)
+from airflow_redcap_etl.cli.parameters import (
+    OrderedGroup,
+    argument,
+    config_argument,
+    json_option,
+    path_argument,
+    set_option,
 )
 from airflow_redcap_etl.core.errors import counted, error_text
 from airflow_redcap_etl.core.process import Process
@@ -46,23 +44,17 @@ _KINDS_OF_RUN: dict[str | None, str] = {
     "skipped": "skipped.",
 }
 
-app = typer.Typer(
-    no_args_is_help=True, help="Show or change the time up to which changes are loaded."
+
+@click.command()
+@path_argument
+@json_option
+@click.option(
+    "--stale-after",
+    metavar="AGE",
+    help="Exit as failed if a process's data is older than this, such as 26h.",
 )
-
-
-def status(
-    path: AnyPath,
-    as_json: AsJson = False,
-    stale_after: Annotated[
-        str | None,
-        typer.Option(
-            metavar="AGE",
-            help="Exit as failed if a process's data is older than this, such as 26h.",
-        ),
-    ] = None,
-    assignments: Assignments = None,
-) -> None:
+@set_option
+def status(path: Path, as_json: bool, stale_after: str | None, assignments: Sequence[str]) -> None:
     """Show how the last runs went, and what is loaded.
 
     For one process, it lists the last runs, the rows in each table and the rejected values. For a
@@ -215,8 +207,15 @@ def _show_status(process: Process, status: Status) -> None:
     say()
 
 
-@app.command()
-def show(config: ConfigPath, assignments: Assignments = None) -> None:
+@click.group(cls=OrderedGroup)
+def state() -> None:
+    """Show or change the time up to which changes are loaded."""
+
+
+@state.command()
+@config_argument
+@set_option
+def show(config: Path, assignments: Sequence[str]) -> None:
     """Show a process's cutoff.
 
     The cutoff is the time up to which the source's changes have been loaded.
@@ -227,19 +226,15 @@ def show(config: ConfigPath, assignments: Assignments = None) -> None:
             _show_cutoff(process, status)
 
 
-@app.command("set")
-def set_cutoff(
-    config: ConfigPath,
-    time: Annotated[
-        str,
-        typer.Argument(
-            metavar="TIME",
-            help="The new cutoff, such as 2026-01-31 or 2026-01-31T14:00-06:00. It cannot be"
-            " in the future.",
-        ),
-    ],
-    assignments: Assignments = None,
-) -> None:
+@state.command("set")
+@config_argument
+@argument(
+    "time",
+    help="The new cutoff, such as 2026-01-31 or 2026-01-31T14:00-06:00. It cannot be in the"
+    " future.",
+)
+@set_option
+def set_cutoff(config: Path, time: str, assignments: Sequence[str]) -> None:
     """Set a process's cutoff by hand.
 
     The next incremental run then fetches what has changed since that time. It applies to REDCap,
@@ -255,8 +250,10 @@ def set_cutoff(
     say(f"The cutoff of {process.id} is now {local_time(cutoff, process)}.")
 
 
-@app.command()
-def reset(config: ConfigPath, assignments: Assignments = None) -> None:
+@state.command()
+@config_argument
+@set_option
+def reset(config: Path, assignments: Sequence[str]) -> None:
     """Forget the cutoff, so that the next run loads everything.
 
     The loaded tables stay as they are until then. It applies to REDCap and epts-etl.

@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import fields
 from importlib import import_module
+from inspect import cleandoc
 from typing import Any
-
-import typer
 
 from airflow_redcap_etl.catalog.formats import FORMATS
 from airflow_redcap_etl.cli import DONE, FAILED, WRONG_USAGE, app
@@ -39,7 +38,7 @@ _COMMON = 4  # an argument or option of so many commands is described once
 
 
 def page() -> str:
-    commands = dict(_commands(typer.main.get_command(app)))
+    commands = dict(_commands(app))
     rows = {
         name: [_row(name, each) for each in sorted(command.params, key=_is_option)]
         for name, command in commands.items()
@@ -70,7 +69,9 @@ def _commands(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _paragraphs(name: str, command: Any) -> list[str]:
-    text = sentences(command.help, f"The command '{name}'", "its function's docstring")
+    text = sentences(
+        cleandoc(command.help or ""), f"The command '{name}'", "its function's docstring"
+    )
     return [_marked_up(" ".join(each.split())) for each in text.split("\n\n")]
 
 
@@ -98,7 +99,7 @@ def _usage(name: str, parameters: list[Any]) -> str:
 def _row(command: str, parameter: Any) -> tuple[str, str]:
     subject = f"'{_spelling(parameter)}' of the command '{command}'"
     text = _marked_up(sentences(parameter.help, subject, "its help="))
-    if parameter.default and parameter.show_default:
+    if _is_option(parameter) and parameter.show_default:
         text += f" The default is `{parameter.default}`."
     if parameter.multiple:
         text += " It may be repeated."
@@ -107,8 +108,7 @@ def _row(command: str, parameter: Any) -> tuple[str, str]:
 
 def _options_by_format() -> str:
     flags = {field.name: as_flag(field.name) for field in fields(RunOptions)}
-    run: Any = typer.main.get_command(app).commands["run"]
-    offered = {flag for parameter in run.params for flag in parameter.opts}
+    offered = {flag for parameter in app.commands["run"].params for flag in parameter.opts}
     rows = []
     for format in FORMATS:
         taken = [flags[option] for option in _process_class(format.name).options]

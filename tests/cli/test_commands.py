@@ -244,7 +244,10 @@ def test_as_a_library(define):
 
 @pytest.mark.parametrize(
     ("name", "unwanted"),
-    [("run", {"airflow"}), ("plan", {"airflow", "polars", "sqlalchemy", "httpx", "sqlglot"})],
+    [
+        ("run", {"airflow", "pydantic"}),
+        ("plan", {"airflow", "polars", "sqlalchemy", "httpx", "sqlglot"}),
+    ],
 )
 def test_commands_import_no_more_than_they_need(tmp_path, name, unwanted):
     config = tmp_path / "a.ini"
@@ -252,7 +255,7 @@ def test_commands_import_no_more_than_they_need(tmp_path, name, unwanted):
     line = [sys.executable, "-X", "importtime", "-m", "airflow_redcap_etl", name, config]
     done = subprocess.run(line, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "typer" in imported
+    assert "click" in imported
     assert not imported & unwanted
 
 
