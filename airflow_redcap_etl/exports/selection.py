@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import polars as pl
 
@@ -47,8 +48,13 @@ def choices_of(column: Column) -> dict[str, str]:
         return {code: text for code, text in choices.items() if code in ("0", "1")}
     if not (choices and column.dtype.is_numeric()):
         return choices
-    codes = as_codes(pl.Series(list(choices), dtype=pl.String).cast(column.dtype, strict=False))
+    codes = _stored_codes(tuple(choices), column.dtype)
     return {code: text for code, text in zip(codes, choices.values(), strict=True) if code}
+
+
+@lru_cache  # since most columns have the same few codes
+def _stored_codes(codes: tuple[str, ...], dtype: pl.DataType) -> tuple[str | None, ...]:
+    return tuple(as_codes(pl.Series(codes, dtype=pl.String).cast(dtype, strict=False)))
 
 
 def of_group(dataset: Dataset, group: str, *, may_be_empty: bool = False) -> Dataset:

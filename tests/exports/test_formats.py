@@ -176,6 +176,19 @@ def test_duckdb_takes_more_notes_than_fit_in_its_memory(tmp_path, monkeypatch):
     )
 
 
+def test_duckdb_takes_a_wide_table_with_all_its_labels(tmp_path):
+    rows = pl.DataFrame({f"c{n}": [n, None] if n % 2 else [str(n), None] for n in range(601)})
+    rows = rows.with_columns(clock=time(1, 2))
+    columns = tuple(Column(n, t, Meaning(label=n.upper())) for n, t in rows.schema.items())
+    with closing(duckdb_writer.DuckdbWriter(tmp_path, "wide.duckdb")) as writer:
+        writer.write(Table("wide", columns, None), [rows, rows], None)
+        writer.finish()
+    with duckdb.connect(tmp_path / "wide.duckdb", read_only=True) as database:
+        assert database.sql("FROM wide").fetchall() == rows.rows() * 2
+        labels = database.sql("SELECT comment FROM duckdb_columns() WHERE table_name = 'wide'")
+        assert labels.fetchall() == [(name.upper(),) for name in rows.columns]
+
+
 @pytest.mark.parametrize("format", ["parquet", "duckdb"])
 def test_a_table_of_several_frames_arrives_whole(rules, tmp_path, monkeypatch, format):
     monkeypatch.setattr(exporting, "GATHERED_BYTES", 1000)  # between the two tables' sizes

@@ -49,7 +49,7 @@ class MySqlAccess(Access):
     db: "MySql"
     foreign_key_switch = "SET foreign_key_checks = {}"
     server_database = "information_schema"
-    sessions_read_faster = True
+    sessions_read_faster = True  # as they have a faster driver
     snapshot_statements = (
         "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
         "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",

@@ -41,7 +41,7 @@ SELECT 'f', k.id, k."from", NULL, k."table",
 class SqliteAccess(Access):
     foreign_key_switch = "PRAGMA foreign_keys = {}"
     unknown_type = DataType("any")
-    snapshot_statements = ("BEGIN",)
+    sessions_read_faster = True  # as a scan gains nothing from the pooled connections' large cache
     named_types = {  # noqa: RUF012
         **dict.fromkeys(("boolean", "bool", "bit"), DataType("boolean")),
         **dict.fromkeys(("decimal", "numeric"), DataType("decimal", exact_digits=DOUBLE_DIGITS)),

@@ -9,6 +9,7 @@ import duckdb
 import polars as pl
 
 from airflow_redcap_etl.core.errors import EtlError, TransientError
+from airflow_redcap_etl.core.groups import in_groups
 from airflow_redcap_etl.engine.dataset import Table
 from airflow_redcap_etl.exports.manifest import Manifest, TableEntry
 from airflow_redcap_etl.exports.names import Naming
@@ -16,7 +17,8 @@ from airflow_redcap_etl.exports.target import Target
 from airflow_redcap_etl.exports.writers.base import Writer, description
 
 # DuckDB fills whatever memory it may use, and needs a block at a time for each column.
-MEMORY_BYTES, COLUMN_BYTES = 140 << 20, 256 << 10
+MEMORY_BYTES, COLUMN_BYTES = 128 << 20, 512 << 10
+CHANGES_AT_ONCE = 100  # since each keeps a copy of the table's definition until it is committed
 _SETTINGS: dict[str, Any] = {
     "threads": 1,  # each more would hold a row group of its own
     "autoinstall_known_extensions": False,
@@ -50,24 +52,33 @@ class DuckdbWriter(Writer):
         return duckdb.connect(self.folder / self.shared_file, config=_SETTINGS)
 
     def write(self, table: Table, frames: Iterable[pl.DataFrame], entry: TableEntry) -> None:
-        name = _quoted(table.name)
-        comments = {f"COLUMN {name}.{_quoted(c.name)}": description(c) for c in table.columns}
         with _reporting_disk():
             database = self._database
             limit = MEMORY_BYTES + COLUMN_BYTES * len(table.columns)
             database.execute(f"SET memory_limit = '{limit}B'")
             database.begin()
-            database.from_arrow(_Stream(table.schema.to_frame())).create(name)
-            for column in (column for column in table.columns if column.dtype == pl.Time):
-                database.execute(f"ALTER TABLE {name} ALTER {_quoted(column.name)} TYPE TIME")
-            database.execute(
-                "".join(f"COMMENT ON {what} IS {_text(t)};" for what, t in comments.items() if t)
-            )
+            self._create(table)
             for frame in frames:
-                database.from_arrow(_Stream(frame)).insert_into(name)
+                database.from_arrow(_Stream(frame)).insert_into(_quoted(table.name))
                 database.commit()  # or wide rows and long notes would exceed the memory limit
                 database.begin()
             database.commit()
+
+    def _create(self, table: Table) -> None:
+        """Create the table empty, as DuckDB 1.4 can lose uncommitted rows when it is altered."""
+        database, name = self._database, _quoted(table.name)
+        database.from_arrow(_Stream(table.schema.to_frame())).create(name)
+        changes = [
+            f"ALTER TABLE {name} ALTER {_quoted(column.name)} TYPE TIME;"
+            for column in table.columns
+            if column.dtype == pl.Time
+        ]
+        changes += (
+            f"COMMENT ON COLUMN {name}.{_quoted(column.name)} IS {_text(text)};"
+            for column in table.columns
+            if (text := description(column))
+        )
+        database.execute("COMMIT; BEGIN;".join(map("".join, in_groups(changes, CHANGES_AT_ONCE))))
 
     def finish(self) -> None:
         with _reporting_disk():
