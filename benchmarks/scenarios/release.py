@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 from benchmarks import observations
 from benchmarks.bench import DESTINATIONS, Bench, settle
+from benchmarks.dag_runs import installed_airflow
 from benchmarks.epts import Merge
 from benchmarks.measure import Cost, Failure, Result, measure, median
 from benchmarks.redcap import RECORDS, UNLIMITED, Race, served
@@ -17,6 +18,7 @@ from benchmarks.scenarios import (
     database_pairs,
     petl_import,
     radar_answers,
+    redcap_dag,
     redcap_features,
     redcap_nightly,
     redcap_rules,
@@ -89,6 +91,22 @@ def features(bench: Bench) -> Cases:
         yield from _redcap("workflow", race)
 
 
+def dags(bench: Bench) -> Cases:
+    def load(race: Race) -> Cost:
+        # Airflow keeps the package that it has imported, so each round needs a new one.
+        # Without the variable, it would import the one in the working directory.
+        with (
+            installed_airflow(bench, PYTHONSAFEPATH="1") as airflow,
+            bench.fresh("postgresql") as destination,
+        ):
+            return redcap_dag.dag_runs(race, airflow, "study", destination, {})
+
+    for shape, records in (("classic", 100), ("longitudinal", None)):
+        with served(bench, shape, records, needs_peer=False) as project:
+            _load(race := Race(bench, project, "postgresql"))  # warms the stand-in
+            yield f"DAG run, {project.name}", partial(load, race)
+
+
 def checks(bench: Bench) -> Cases:
     for shape in bench.options.shape or RECORDS:
         with commands.one_study(bench, shape) as (_, config):
@@ -139,4 +157,4 @@ def radar(bench: Bench) -> Cases:
         yield "RADAR-base answers", load
 
 
-GROUPS = {g.__name__: g for g in (small, full, delayed, features, checks, petl, epts, radar)}
+GROUPS = {g.__name__: g for g in (small, full, delayed, features, dags, checks, petl, epts, radar)}
