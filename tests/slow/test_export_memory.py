@@ -4,6 +4,7 @@ from tests.exports.studies import KEY
 from tests.support.command import redcap_etl
 from tests.support.configs import write_task
 from tests.support.memory import peak_megabytes
+from tests.support.projects import field, project
 from tests.support.standin import standin
 
 
@@ -28,3 +29,13 @@ def test_100_000_records_stay_under_600_megabytes(
         )
         print(f"{' '.join(options)}: {peak:.0f} MB")
         assert peak < 600
+
+
+def test_a_table_of_1900_labelled_columns_stays_under_600_megabytes(redcap, sqlite, tmp_path):
+    fields = [field(f"q{n}", validation="integer", label=f"Question {n}") for n in range(1900)]
+    study = redcap.serve(project(*fields, records=[{"record_id": "1", "q0": 1}]))
+    redcap_etl("run", config := write_task(tmp_path / "study.ini", study, sqlite))
+    assert len(sqlite.columns("main")) > 1900
+    peak = peak_megabytes("export", config, "--to", tmp_path / "study.duckdb")
+    print(f"1900 columns: {peak:.0f} MB")
+    assert peak < 600
