@@ -37,7 +37,7 @@ from airflow_redcap_etl.exports.target import Folder, Target, file_entry
 from airflow_redcap_etl.exports.writers.base import Writer
 from airflow_redcap_etl.exports.writers.csv import CsvWriter
 
-GATHERED_BYTES = 20 << 20
+GATHERED_BYTES = 12 << 20  # five such frames are in memory at once if the writer falls behind
 PIECES_WAITING = 2
 _Piece = tuple[int, pl.DataFrame]  # a table's number, and some of its rows
 OpenDataset = Callable[[], AbstractContextManager[Dataset]]
