@@ -8,8 +8,8 @@ from airflow_redcap_etl import run
 from airflow_redcap_etl.alerts import report_of
 from airflow_redcap_etl.catalog import load_process
 from airflow_redcap_etl.catalog.formats import FORMATS
-from airflow_redcap_etl.cli import DONE, FAILED, main
-from airflow_redcap_etl.cli.common import inquiry
+from airflow_redcap_etl.cli.common import Failed, inquiry
+from airflow_redcap_etl.cli.state import status
 from airflow_redcap_etl.core.run import Window, utc_now
 from tests.airflow_side.engine_toy import ENGINE_TOY, ToyStart
 from tests.airflow_side.toy import Toy
@@ -30,7 +30,8 @@ def test_a_partial_run_is_not_fresh_and_hides_no_failure(toy, capsys):
     partial = run(toy.path, only="a")
     assert partial.succeeded
 
-    assert main(["status", str(toy.path), "--stale-after=26h"]) == FAILED
+    with pytest.raises(Failed):
+        status([str(toy.path), "--stale-after=26h"], standalone_mode=False)
     with inquiry(read_only=False) as asking:
         report = report_of(load_process(toy.path), asking, partial.results["finish"], None)
 
@@ -46,7 +47,8 @@ def test_a_process_whose_source_has_stalled_is_stale(toy, monkeypatch, capsys):
     monkeypatch.setattr(ToyStart, "window", lambda *_: stalled)
     assert run(toy.path).succeeded
 
-    assert main(["status", str(toy.path), "--stale-after=31d"]) == DONE
-    assert main(["status", str(toy.path), "--stale-after=26h"]) == FAILED
+    status([str(toy.path), "--stale-after=31d"], standalone_mode=False)
+    with pytest.raises(Failed):
+        status([str(toy.path), "--stale-after=26h"], standalone_mode=False)
 
     assert f"with data up to {stalled.new_cutoff:%F}" in " ".join(capsys.readouterr().err.split())
