@@ -1,4 +1,4 @@
-"""Steps that several commands share."""
+"""What several commands share: loading processes, and opening a run that only looks."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager

@@ -58,11 +58,11 @@ def forget(
     """
     if not record.strip():
         raise OptionError("Name the record to forget.")
-    process, chosen = of_redcap(load(config, assignments), "forget"), list(tasks)
+    process = of_redcap(load(config, assignments), "forget")
     with inquiry() as run:
-        found = process.find_record(run, record, chosen)
+        found = process.find_record(run, record, tasks)
     if undo:
-        if not _in_turn(lambda run: process.unblock(run, record, chosen)):
+        if not _in_turn(lambda run: process.unblock(run, record, tasks)):
             raise OptionError(f"'{process.id}' has not forgotten this record.", "Check its id.")
         say("The next run will load the record again, if REDCap has it. Its past stays erased.")
         return
@@ -73,7 +73,7 @@ def forget(
         if not click.confirm("This cannot be undone. Go on?"):
             say("Nothing was removed.")
             raise Failed
-    receipt = _in_turn(lambda run: process.forget(run, record, chosen))
+    receipt = _in_turn(lambda run: process.forget(run, record, tasks))
     _show_receipt(process, receipt, _rewrite_exports(process, receipt))
     if not receipt.is_complete:
         say("Some copies could not be removed. Mend the cause, and give this command again.")

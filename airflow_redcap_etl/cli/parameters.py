@@ -34,11 +34,14 @@ argument = partial(click.argument, cls=_DescribedArgument)
 config_argument = argument(
     "config", type=UNCHECKED_PATH, help="A config's path, or a process's id."
 )
-path_argument = argument(
+_path_argument = partial(
+    argument,
     "path",
     type=UNCHECKED_PATH,
     help="A config's path, a process's id, a folder of configs, or a redcap-etl.yaml.",
 )
+path_argument = _path_argument()
+optional_path_argument = _path_argument(required=False)
 set_option = click.option(
     "--set",
     "assignments",

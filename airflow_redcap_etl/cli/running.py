@@ -10,7 +10,7 @@ from airflow_redcap_etl.api import LazyConnections, options_for
 from airflow_redcap_etl.catalog import find
 from airflow_redcap_etl.cli.common import Failed, load, load_all, names_many, settings_from
 from airflow_redcap_etl.cli.output import progress_bar, show_frames, show_message, show_rows
-from airflow_redcap_etl.cli.parameters import UNCHECKED_PATH, argument, set_option
+from airflow_redcap_etl.cli.parameters import UNCHECKED_PATH, optional_path_argument, set_option
 from airflow_redcap_etl.core.process import Process
 from airflow_redcap_etl.core.run import RunOptions
 from airflow_redcap_etl.runner import OptionError, check_options, run_process
@@ -47,12 +47,7 @@ accept_schema_change_option = click.option(
 
 
 @click.command()
-@argument(
-    "path",
-    type=UNCHECKED_PATH,
-    required=False,
-    help="A config's path, a process's id, a folder of configs, or a redcap-etl.yaml.",
-)
+@optional_path_argument
 @click.option(
     "-c",
     "named",

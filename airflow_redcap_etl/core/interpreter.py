@@ -18,6 +18,6 @@ def tune_for_loading() -> None:
         mallopt(M_ARENA_MAX, 1)
     # Polars reads this when it is imported. Keeping freed memory longer raises a load's peak by a
     # third, and returning it at once costs about 5% of its time. A parent that has imported Polars
-    # passes on that library's own values, and the last value counts.
+    # passes on Polars's defaults, so ours go last, where they override those.
     values = os.environ.get("_RJEM_MALLOC_CONF"), "dirty_decay_ms:50,muzzy_decay_ms:0"
     os.environ["_RJEM_MALLOC_CONF"] = ",".join(filter(None, values))

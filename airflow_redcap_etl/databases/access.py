@@ -53,7 +53,7 @@ class Access(ABC):
     # These begin a transaction that sees one moment, and keep a table from being replaced in it.
     snapshot_statements: ClassVar[tuple[str, ...]] = ()
     holding_query: ClassVar[str] = "SELECT 1 FROM {} LIMIT 1"
-    sessions_read_faster: ClassVar[bool] = False  # whether db.session() suits whole tables better
+    sessions_read_faster: ClassVar[bool] = False  # than db.reading(), when tables are read whole
 
     def __init__(self, db: Dialect) -> None:
         self.db = db

@@ -34,7 +34,7 @@ def _against_peer(race: Race, airflow: Airflow, shape: str) -> Iterator[Result]:
         peer_costs += [race.load_with_peer(theirs) for _ in range(bench.options.repeat)]
         for number, (mode, settings) in enumerate(MODES.items()):
             with bench.fresh("postgresql") as ours:
-                cost = dag_runs(race, airflow, f"{shape}_{number}", ours, settings)
+                cost = median_run_time(race, airflow, f"{shape}_{number}", ours, settings)
                 case, differences = f"{race.project.name}, {mode}", race.differences(theirs, ours)
                 yield Result(case, "REDCap-ETL", median(peer_costs), cost, "", differences)
 
@@ -44,11 +44,11 @@ def _against_idle_tasks(race: Race, airflow: Airflow) -> Iterator[Result]:
     idle = median([timed_run(airflow, "idle") for _ in range(race.bench.options.repeat)])
     for number, (mode, settings) in enumerate(MODES.items()):
         with race.bench.fresh("postgresql") as ours:
-            cost = dag_runs(race, airflow, f"small_{number}", ours, settings)
+            cost = median_run_time(race, airflow, f"small_{number}", ours, settings)
             yield Result(f"{race.project.name}, {mode}", "five idle tasks", idle, cost, "", "")
 
 
-def dag_runs(race: Race, airflow: Airflow, name: str, destination, settings: dict) -> Cost:
+def median_run_time(race: Race, airflow: Airflow, name: str, destination, settings: dict) -> Cost:
     with race.bench.folder() as folder:
         path = folder / f"{name}.ini"
         write_task(path, race.project, destination, db_ssl=False, settings=settings | UNLIMITED)

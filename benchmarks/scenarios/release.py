@@ -94,12 +94,12 @@ def features(bench: Bench) -> Cases:
 def dags(bench: Bench) -> Cases:
     def load(race: Race) -> Cost:
         # Airflow keeps the package that it has imported, so each round needs a new one.
-        # Without the variable, it would import the one in the working directory.
+        # Without PYTHONSAFEPATH, both sides would import the package in the working directory.
         with (
             installed_airflow(bench, PYTHONSAFEPATH="1") as airflow,
             bench.fresh("postgresql") as destination,
         ):
-            return redcap_dag.dag_runs(race, airflow, "study", destination, {})
+            return redcap_dag.median_run_time(race, airflow, "study", destination, {})
 
     for shape, records in (("classic", 100), ("longitudinal", None)):
         with served(bench, shape, records, needs_peer=False) as project:

@@ -41,7 +41,8 @@ SELECT 'f', k.id, k."from", NULL, k."table",
 class SqliteAccess(Access):
     foreign_key_switch = "PRAGMA foreign_keys = {}"
     unknown_type = DataType("any")
-    sessions_read_faster = True  # as a scan gains nothing from the pooled connections' large cache
+    # A session begins its own transaction, and has no large cache for a scan to fill in vain.
+    sessions_read_faster = True
     named_types = {  # noqa: RUF012
         **dict.fromkeys(("boolean", "bool", "bit"), DataType("boolean")),
         **dict.fromkeys(("decimal", "numeric"), DataType("decimal", exact_digits=DOUBLE_DIGITS)),

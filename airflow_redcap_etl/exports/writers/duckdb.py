@@ -16,9 +16,10 @@ from airflow_redcap_etl.exports.names import Naming
 from airflow_redcap_etl.exports.target import Target
 from airflow_redcap_etl.exports.writers.base import Writer, description
 
-# DuckDB fills whatever memory it may use, and needs a block at a time for each column.
+# DuckDB fills whatever memory it may use, and needs up to two blocks for each column.
 MEMORY_BYTES, COLUMN_BYTES = 128 << 20, 512 << 10
-CHANGES_AT_ONCE = 100  # since each keeps a copy of the table's definition until it is committed
+# Each ALTER or COMMENT keeps a copy of the table's definition in memory until it is committed.
+CHANGES_PER_COMMIT = 100
 _SETTINGS: dict[str, Any] = {
     "threads": 1,  # each more would hold a row group of its own
     "autoinstall_known_extensions": False,
@@ -65,7 +66,7 @@ class DuckdbWriter(Writer):
             database.commit()
 
     def _create(self, table: Table) -> None:
-        """Create the table empty, as DuckDB 1.4 can lose uncommitted rows when it is altered."""
+        """Create the table without rows, as in DuckDB 1.4 an ALTER can lose uncommitted ones."""
         database, name = self._database, _quoted(table.name)
         database.from_arrow(_Stream(table.schema.to_frame())).create(name)
         changes = [
@@ -78,7 +79,11 @@ class DuckdbWriter(Writer):
             for column in table.columns
             if (text := description(column))
         )
-        database.execute("COMMIT; BEGIN;".join(map("".join, in_groups(changes, CHANGES_AT_ONCE))))
+        for number, group in enumerate(in_groups(changes, CHANGES_PER_COMMIT)):
+            if number:  # the last group is committed with the first rows, which saves a checkpoint
+                database.commit()
+                database.begin()
+            database.execute("".join(group))
 
     def finish(self) -> None:
         with _reporting_disk():
